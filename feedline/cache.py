@@ -1,0 +1,5 @@
+"""`DatasetCache`."""
+
+
+class DatasetCache:
+    pass

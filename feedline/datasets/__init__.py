@@ -1,0 +1,1 @@
+"""The classes that a pipeline starts from, and groups of `Dataset` methods."""

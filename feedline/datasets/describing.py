@@ -1,0 +1,7 @@
+"""The methods that write or draw a pipeline."""
+
+from feedline.datasets.node import Node
+
+
+class Describing(Node):
+    pass

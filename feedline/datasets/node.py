@@ -1,0 +1,122 @@
+"""What every dataset has: its op, its inputs, the call that made it, and the way from these to a plan."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from feedline import epochs
+from feedline.actors.planner import Plan
+from feedline.actors.reader import Reader, count, make_setup
+from feedline.ops import settings
+from feedline.ops.base import ENDLESS, Lap, Op, Stream
+from feedline.ops.chain import Level
+from feedline.ops.checks import check_call
+from feedline.ops.errors import user_line
+from feedline.ops.shard import Shard
+
+P = ParamSpec("P")
+R = TypeVar("R")
+log = logging.getLogger("feedline")
+
+
+class Call(NamedTuple):
+    """The class or method that made a dataset, and the arguments given, less `self`."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
+def recorded(function: Callable[P, R]) -> Callable[P, R]:
+    """For a dataset's constructor, or a function that returns a new dataset: check the arguments and keep them."""
+    name = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        bound = check_call(name, function, args, kwargs)
+        result = function(*bound.args, **bound.kwargs)
+        made: Any = args[0] if result is None else result
+        if result is None or not args or result is not args[0]:
+            made._call = Call(name, {key: value for key, value in bound.arguments.items() if key != "self"})
+        return result
+
+    return wrapper
+
+
+class Node:
+    _call: Call | None = None
+
+    def __init__(self, op: Op, inputs: Sequence["Node"] = ()) -> None:
+        op.where = op.where or user_line()
+        self._op, self._inputs = op, list(inputs)
+        self._epochs = epochs.Epochs()
+        self._size: tuple[Any, int] | None = None
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _tree(self) -> Op:
+        """Fresh copies of the ops, linked."""
+        return self._op.linked([dataset._tree() for dataset in self._inputs])
+
+    def _ops(self) -> list[Op]:
+        return list(self._tree().walk())
+
+    def _streamed(self) -> bool:
+        """Whether its rows can only be read in order."""
+        return any(isinstance(op, Stream) or not op.one_to_one for op in self._ops())
+
+    def _sharded(self) -> bool:
+        return any(isinstance(op, Shard) and op.num_shards > 1 for op in self._ops())
+
+    def _seed(self) -> int:
+        return self._epochs.seed(shared=self._sharded())
+
+    def _plan(self, seed: int | None = None, counting: bool = False, **overrides: Any) -> Plan:
+        """A plan under the current settings, with some of them overridden."""
+        chosen = dataclasses.replace(settings.current, **overrides)
+        return Plan.of(self._tree(), make_setup(self._seed() if seed is None else seed, chosen), counting)
+
+    def _planner(self, **overrides: Any) -> Callable[[int], Plan]:
+        """Makes plans of the pipeline as it is now. It holds no dataset, so a parked run does not keep one alive."""
+        tree, chosen = self._tree(), dataclasses.replace(settings.current, **overrides)
+        return lambda seed: Plan.of(tree.copied(), make_setup(seed, chosen))
+
+    def _reader(self, **overrides: Any) -> Reader:
+        """A reader at this dataset's next epoch, or at its initial step."""
+        epoch, position = self._epochs.next, 0
+        if self._epochs.init_step:
+            size = self._count()
+            epoch, position = divmod(self._epochs.init_step, size or 1)
+            self._epochs.init_step = 0
+        reader = Reader(self._planner(**overrides), self._seed(), epoch, position)
+        if reader.plan.settings.debug:
+            log.warning("Debug mode:\n%s", reader.plan.explain())
+        _warn_if_uneven(reader.plan)
+        return self._epochs.follow(reader)
+
+    def _count(self) -> int:
+        """The rows of the first epoch, or `ENDLESS`."""
+        key = (epochs.edits, self._seed())
+        if self._size is None or self._size[0] != key:
+            plan = self._plan(counting=True)
+            size = count(plan, Lap(0))
+            if not plan.spools:  # it costs nothing to ask again, and a source's length may change
+                return size
+            self._size = key, size
+        return min(self._size[1], ENDLESS)
+
+
+def _warn_if_uneven(plan: Plan) -> None:
+    if any(isinstance(op, Level) for op in plan.ops):
+        return
+    skipping = plan.settings.error_mode == settings.ErrorSamplesMode.SKIP
+    for spool in plan.spools:
+        ops = list(spool.walk())
+        shards = [index for index, op in enumerate(ops) if isinstance(op, Shard) and op.num_shards > 1]
+        uneven = [op for op in ops[shards[0] :] if not op.one_to_one] if shards else []
+        if uneven or (shards and skipping):
+            cause = uneven[0].title if uneven else "skipping bad rows"
+            log.warning("Ranks may get different numbers of rows from %s. Add level() before batch().", cause)
+            return

@@ -1,0 +1,3 @@
+"""Datasets of record files."""
+
+__all__: list[str] = []

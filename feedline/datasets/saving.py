@@ -1,0 +1,7 @@
+"""The method that stores a dataset's rows."""
+
+from feedline.datasets.node import Node
+
+
+class Saving(Node):
+    pass

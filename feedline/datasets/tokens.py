@@ -1,0 +1,7 @@
+"""The methods for text pipelines."""
+
+from feedline.datasets.node import Node
+
+
+class Tokens(Node):
+    pass

@@ -1,0 +1,1 @@
+"""C++ kernels. Each folder here builds one extension module."""

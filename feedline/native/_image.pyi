@@ -1,0 +1,23 @@
+import numpy as np
+
+def set_avx2(on: bool) -> bool: ...
+def jpeg_size(data: np.ndarray) -> tuple[int, int] | None: ...
+def decode(data: np.ndarray, out: np.ndarray) -> bool: ...
+def decode_resize(
+    data: np.ndarray,
+    crop: tuple[int, int, int, int],
+    size: tuple[int, int],
+    corner: tuple[int, int],
+    mirror: bool,
+    antialias: bool,
+    out: np.ndarray,
+    timed: bool = False,
+) -> float | None:
+    """None if the file is damaged or unusual. Otherwise the CPU seconds of the resizing if `timed`, or 0."""
+
+def resize(
+    image: np.ndarray, size: tuple[int, int], corner: tuple[int, int], mirror: bool, antialias: bool, out: np.ndarray
+) -> None: ...
+def flip(image: np.ndarray, out: np.ndarray) -> None: ...
+def to_planes(image: np.ndarray, out: np.ndarray) -> None: ...
+def normalize(image: np.ndarray, mean: np.ndarray, std: np.ndarray, planes: bool, out: np.ndarray) -> None: ...

@@ -1,0 +1,281 @@
+#include "resize.h"
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+
+namespace feedline {
+namespace {
+
+constexpr int kPlainBits = 11, kFineBits = 22;
+constexpr int kSlack = 64;  // bytes or items that a vector step may pass the end of a buffer of ours by
+
+// Two taps per output. At an edge, a column takes the whole weight; a row keeps both weights for the same row.
+void add_plain_taps(Taps& taps, int size, int to_size, int at, bool is_row) {
+  float fraction = float((at + 0.5) * (1.0 / (double(to_size) / size)) - 0.5);
+  const int first = int(std::floor(fraction));
+  fraction -= first;
+  const bool edge = first < 0 || first >= size - 1;
+  if (edge && !is_row) fraction = 0;
+  taps.first.push_back(std::clamp(first, 0, size - 1));
+  taps.count.push_back(edge ? 1 : 2);
+  taps.weights.push_back(std::lrint((1.f - fraction) * (1 << kPlainBits)));
+  taps.weights.push_back(std::lrint(fraction * (1 << kPlainBits)));
+}
+
+// A triangle that is as wide as the shrinking factor, scaled to a sum of one.
+void add_fine_taps(Taps& taps, int size, int to_size, int at) {
+  const double scale = double(size) / to_size, reach = std::max(scale, 1.0), centre = (at + 0.5) * scale;
+  const int first = std::max(int(centre - reach + 0.5), 0), last = std::min(int(centre + reach + 0.5), size);
+  const auto height = [&](int x) { return std::max(0.0, 1.0 - std::abs((x - centre + 0.5) * (1.0 / reach))); };
+  double sum = 0;
+  for (int x = first; x < last; ++x) sum += height(x);
+  taps.first.push_back(first);
+  taps.count.push_back(last - first);
+  for (int x = first; x < first + taps.most; ++x)
+    taps.weights.push_back(x < last ? int32_t(0.5 + height(x) / sum * (1 << kFineBits)) : 0);
+}
+
+Taps make_taps(int size, int to_size, int start, int length, bool mirror, bool antialias, bool is_row) {
+  Taps taps;
+  taps.most = antialias ? 2 * int(std::ceil(std::max(double(size) / to_size, 1.0))) + 2 : 2;
+  taps.low = size;
+  for (int i = 0; i < length; ++i) {
+    const int at = start + (mirror ? length - 1 - i : i);
+    antialias ? add_fine_taps(taps, size, to_size, at) : add_plain_taps(taps, size, to_size, at, is_row);
+    taps.low = std::min(taps.low, taps.first.back());
+    taps.high = std::max(taps.high, taps.first.back() + taps.count.back());
+  }
+  for (int& first : taps.first) first -= taps.low;
+  return taps;
+}
+
+// The horizontal pass. Plain sums keep 7 bits of their fraction; fine ones are rounded to bytes.
+template <typename Out, int Channels>
+void across(const uint8_t* __restrict in, const Taps& taps, int channels, Out* __restrict out) {
+  const size_t step = Channels ? Channels : channels;
+  for (size_t x = 0; x < taps.first.size(); ++x) {
+    const uint8_t* pixel = in + taps.first[x] * step;
+    const int32_t* weights = &taps.weights[x * taps.most];
+    for (size_t c = 0; c < step; ++c) {
+      int32_t sum = 0;
+      for (int k = 0; k < taps.count[x]; ++k) sum += pixel[k * step + c] * weights[k];
+      *out++ = sizeof(Out) == 1 ? std::min((sum + (1 << (kFineBits - 1))) >> kFineBits, 255) : sum >> 4;
+    }
+  }
+}
+
+void blend(const int16_t* __restrict upper, const int16_t* __restrict lower, int16_t a, int16_t b, size_t from,
+           size_t count, uint8_t* __restrict out) {
+  for (size_t i = from; i < count; ++i) out[i] = (((upper[i] * a) >> 16) + ((lower[i] * b) >> 16) + 2) >> 2;
+}
+
+void down(const uint8_t* rows, size_t stride, const int32_t* weights, int taps, size_t from, size_t count,
+          uint8_t* __restrict out) {
+  for (size_t start = from; start < count; start += 64) {
+    const size_t length = std::min<size_t>(64, count - start);
+    int32_t sums[64];
+    std::fill_n(sums, length, 1 << (kFineBits - 1));
+    for (int k = 0; k < taps; ++k)
+      for (size_t i = 0; i < length; ++i) sums[i] += rows[k * stride + start + i] * weights[k];
+    for (size_t i = 0; i < length; ++i) out[start + i] = std::min(sums[i] >> kFineBits, 255);
+  }
+}
+
+#ifdef FEEDLINE_X86
+
+// Two weights as the 16-bit pair that a multiply-add takes. A fine weight is split into `w >> 8` and `w & 255`.
+inline int32_t pair(int32_t a, int32_t b) { return a | b << 16; }
+
+// The horizontal pass for RGB, four outputs at a time and two taps at a time.
+template <typename Out>
+class AcrossRgb {
+  static constexpr bool kFine = sizeof(Out) == 1;
+
+ public:
+  explicit AcrossRgb(const Taps& taps)
+      : groups_((taps.first.size() + 3) / 4), pairs_((*std::max_element(taps.count.begin(), taps.count.end()) + 1) / 2) {
+    const auto clamped = [&](size_t x) { return std::min(x, taps.first.size() - 1); };
+    for (size_t x = 0; x < 4 * groups_; ++x) offsets_.push_back(3 * taps.first[clamped(x)]);
+    weights_.resize(groups_ * pairs_ * (kFine ? 32 : 16));
+    int32_t* out = weights_.data();
+    for (size_t group = 0; group < groups_; ++group)
+      for (int k = 0; k < pairs_; ++k)
+        for (int part = 0; part < (kFine ? 2 : 1); ++part)
+          for (int x : {0, 2, 1, 3}) {
+            const int32_t* w = &taps.weights[clamped(4 * group + x) * taps.most + 2 * k];
+            out = std::fill_n(out, 4, !kFine ? pair(w[0], w[1])
+                                      : part ? pair(w[0] & 255, w[1] & 255)
+                                             : pair(w[0] >> 8, w[1] >> 8));
+          }
+  }
+
+  // How far past a row's last pixel it reads.
+  size_t overrun() const { return 6 * pairs_ + 16; }
+
+  FEEDLINE_AVX2 void operator()(const uint8_t* in, Out* out) const {
+    const __m256i spread = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
+    const __m256i gather = _mm256_broadcastsi128_si256(
+        kFine ? _mm_setr_epi8(0, 1, 2, 4, 5, 6, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1)
+              : _mm_setr_epi8(0, 1, 2, 3, 4, 5, 8, 9, 10, 11, 12, 13, -1, -1, -1, -1));
+    const __m256i* weights = reinterpret_cast<const __m256i*>(weights_.data());
+    const int32_t* offset = offsets_.data();
+    const int pairs = kFine ? pairs_ : 1;
+    for (size_t group = groups_; group; --group, offset += 4, out += 12) {
+      __m256i even = _mm256_setzero_si256(), odd = even, even_low = even, odd_low = even;
+      for (int k = 0; k < pairs; ++k) {
+        const auto at = [&](int x) { return reinterpret_cast<const __m128i*>(in + offset[x] + 6 * k); };
+        const __m256i a = _mm256_shuffle_epi8(_mm256_loadu2_m128i(at(2), at(0)), spread);
+        const __m256i b = _mm256_shuffle_epi8(_mm256_loadu2_m128i(at(3), at(1)), spread);
+        even = _mm256_add_epi32(even, _mm256_madd_epi16(a, _mm256_loadu_si256(weights++)));
+        odd = _mm256_add_epi32(odd, _mm256_madd_epi16(b, _mm256_loadu_si256(weights++)));
+        if (kFine) {
+          even_low = _mm256_add_epi32(even_low, _mm256_madd_epi16(a, _mm256_loadu_si256(weights++)));
+          odd_low = _mm256_add_epi32(odd_low, _mm256_madd_epi16(b, _mm256_loadu_si256(weights++)));
+        }
+      }
+      __m256i sums = kFine ? _mm256_packs_epi32(rounded(even, even_low), rounded(odd, odd_low))
+                           : _mm256_packs_epi32(_mm256_srai_epi32(even, 4), _mm256_srai_epi32(odd, 4));
+      sums = _mm256_shuffle_epi8(kFine ? _mm256_packus_epi16(sums, sums) : sums, gather);
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm256_castsi256_si128(sums));
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 6), _mm256_extracti128_si256(sums, 1));
+    }
+  }
+
+  FEEDLINE_AVX2 static __m256i rounded(__m256i high, __m256i low) {
+    const __m256i sum = _mm256_add_epi32(_mm256_slli_epi32(high, 8), low);
+    return _mm256_srai_epi32(_mm256_add_epi32(sum, _mm256_set1_epi32(1 << (kFineBits - 1))), kFineBits);
+  }
+
+ private:
+  size_t groups_;
+  int pairs_;
+  std::vector<int32_t> offsets_, weights_;
+};
+
+FEEDLINE_AVX2 size_t blend_avx2(const int16_t* upper, const int16_t* lower, int16_t a, int16_t b, size_t count,
+                                uint8_t* out) {
+  const auto mixed = [=](size_t i) FEEDLINE_AVX2 {
+    const __m256i top = _mm256_mulhi_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(upper + i)), _mm256_set1_epi16(a));
+    const __m256i bottom = _mm256_mulhi_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(lower + i)), _mm256_set1_epi16(b));
+    return _mm256_srai_epi16(_mm256_add_epi16(_mm256_add_epi16(top, bottom), _mm256_set1_epi16(2)), 2);
+  };
+  size_t i = 0;
+  for (; i + 32 <= count; i += 32)
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i),
+                        _mm256_permute4x64_epi64(_mm256_packus_epi16(mixed(i), mixed(i + 16)), 0xD8));
+  return i;
+}
+
+FEEDLINE_AVX2 size_t down_avx2(const uint8_t* rows, size_t stride, const int32_t* weights, int taps, size_t count,
+                               uint8_t* out) {
+  const __m256i zero = _mm256_setzero_si256();
+  size_t i = 0;
+  for (; i + 32 <= count; i += 32) {
+    __m256i high[4] = {zero, zero, zero, zero}, low[4] = {zero, zero, zero, zero};
+    for (int k = 0; k < taps; k += 2) {  // after an odd last tap comes a weight of 0
+      const __m256i a = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(rows + k * stride + i));
+      const __m256i b = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(rows + std::min(k + 1, taps - 1) * stride + i));
+      const __m256i left = _mm256_unpacklo_epi8(a, b), right = _mm256_unpackhi_epi8(a, b);
+      const __m256i parts[4] = {_mm256_unpacklo_epi8(left, zero), _mm256_unpackhi_epi8(left, zero),
+                                _mm256_unpacklo_epi8(right, zero), _mm256_unpackhi_epi8(right, zero)};
+      const __m256i w_high = _mm256_set1_epi32(pair(weights[k] >> 8, weights[k + 1] >> 8));
+      const __m256i w_low = _mm256_set1_epi32(pair(weights[k] & 255, weights[k + 1] & 255));
+      for (int j = 0; j < 4; ++j) {
+        high[j] = _mm256_add_epi32(high[j], _mm256_madd_epi16(parts[j], w_high));
+        low[j] = _mm256_add_epi32(low[j], _mm256_madd_epi16(parts[j], w_low));
+      }
+    }
+    for (int j = 0; j < 4; ++j) high[j] = AcrossRgb<uint8_t>::rounded(high[j], low[j]);
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i),
+                        _mm256_packus_epi16(_mm256_packs_epi32(high[0], high[1]), _mm256_packs_epi32(high[2], high[3])));
+  }
+  return i;
+}
+
+#endif
+
+// The horizontal pass of one source row, by the fastest path that stays inside the source's memory.
+template <typename Out>
+class Across {
+ public:
+  Across(const Pixels& source, const Taps& taps) : source_(source), taps_(taps) {
+#ifdef FEEDLINE_X86
+    if (use_avx2 && source.channels == 3) rgb_ = std::make_unique<AcrossRgb<Out>>(taps);
+#endif
+  }
+
+  void operator()(int y, Out* out) const {
+    const uint8_t* in = source_.row(y);
+#ifdef FEEDLINE_X86
+    if (rgb_ && size_t(source_.end - in) >= 3 * size_t(source_.width) + rgb_->overrun()) return (*rgb_)(in, out);
+#endif
+    const int channels = source_.channels;
+    (channels == 3 ? across<Out, 3> : channels == 1 ? across<Out, 1> : across<Out, 0>)(in, taps_, channels, out);
+  }
+
+ private:
+  const Pixels& source_;
+  const Taps& taps_;
+#ifdef FEEDLINE_X86
+  std::unique_ptr<AcrossRgb<Out>> rgb_;
+#endif
+};
+
+}  // namespace
+
+Resizer::Resizer(int height, int width, int to_height, int to_width, Box window, bool mirror, bool antialias)
+    : rows_(make_taps(height, to_height, window.top, window.height, false, antialias, true)),
+      columns_(make_taps(width, to_width, window.left, window.width, mirror, antialias, false)),
+      antialias_(antialias) {}
+
+void Resizer::run(const Pixels& source, uint8_t* out) const {
+  antialias_ ? run_antialiased(source, out) : run_plain(source, out);
+}
+
+void Resizer::run_plain(const Pixels& source, uint8_t* out) const {
+  const size_t count = columns_.first.size() * source.channels;
+  const Across<int16_t> widen(source, columns_);
+  std::vector<int16_t> kept(2 * (count + kSlack));  // the last even and the last odd source row
+  int kept_rows[2] = {-1, -1};
+  const auto row = [&](int y) {
+    int16_t* values = kept.data() + (y & 1) * (count + kSlack);
+    if (kept_rows[y & 1] != y) widen(kept_rows[y & 1] = y, values);
+    return values;
+  };
+  for (size_t y = 0; y < rows_.first.size(); ++y, out += count) {
+    const int16_t *upper = row(rows_.first[y]), *lower = row(rows_.first[y] + rows_.count[y] - 1);
+    const int16_t a = rows_.weights[2 * y], b = rows_.weights[2 * y + 1];
+    size_t done = 0;
+#ifdef FEEDLINE_X86
+    if (use_avx2) done = blend_avx2(upper, lower, a, b, count, out);
+#endif
+    blend(upper, lower, a, b, done, count, out);
+  }
+}
+
+void Resizer::run_antialiased(const Pixels& source, uint8_t* out) const {
+  const size_t count = columns_.first.size() * source.channels;
+  const Across<uint8_t> narrow(source, columns_);
+  // Rows are made as they are needed, and moved back to the front whenever the band is full.
+  const int band = std::min(source.height, 4 * rows_.most + 64);
+  const std::unique_ptr<uint8_t[]> kept(new uint8_t[band * count + kSlack]);
+  int base = 0, made = 0;
+  for (size_t y = 0; y < rows_.first.size(); ++y, out += count) {
+    const int first = rows_.first[y], taps = rows_.count[y];
+    if (first + taps > base + band) {
+      if (made > first) std::copy(&kept[(first - base) * count], &kept[(made - base) * count], kept.get());
+      base = first;
+    }
+    for (made = std::max(made, first); made < first + taps; ++made) narrow(made, &kept[(made - base) * count]);
+    const uint8_t* rows = &kept[(first - base) * count];
+    const int32_t* weights = &rows_.weights[y * rows_.most];
+    size_t done = 0;
+#ifdef FEEDLINE_X86
+    if (use_avx2) done = down_avx2(rows, count, weights, taps, count, out);
+#endif
+    down(rows, count, weights, taps, done, count, out);
+  }
+}
+
+}  // namespace feedline

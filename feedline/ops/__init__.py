@@ -1,0 +1,1 @@
+"""What to compute: sources, views, maps and streams. Nothing here knows of Ray."""

@@ -1,0 +1,264 @@
+"""The ops that compute rows from rows: map, filter, project and rename."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from feedline.ops import columns, keys, values
+from feedline.ops.base import Home, Map, Op
+from feedline.ops.block import KEY, PADDING, SOURCE, Block
+from feedline.ops.columns import Column
+from feedline.ops.context import Context
+from feedline.ops.errors import OpError
+from feedline.ops.transform import Function, Transform, function_name
+
+
+def require_columns(op: Op, wanted: Sequence[str], present: Sequence[str]) -> None:
+    for name in wanted:
+        if name not in present:
+            raise OpError(f'{op.title}: there is no column "{name}". The columns are {list(present)}.')
+
+
+def require_distinct(op: Op, names: list[str]) -> list[str]:
+    for name in names:
+        if names.count(name) > 1:
+            raise OpError(f'{op.title}: two columns would be named "{name}". Rename one, or drop it with project().')
+    return names
+
+
+class ColumnMap(Map):
+    """A map that replaces some columns. As many outputs as inputs take their places; otherwise they come first."""
+
+    def __init__(self, reads: Sequence[str], writes: Sequence[str]) -> None:
+        self.reads, self.writes = list(reads), list(writes)
+
+    def default_reads(self, present: list[str]) -> list[str]:
+        return present[:1]
+
+    def columns(self) -> list[str]:
+        present = self.inputs[0].columns()
+        self.reads = self.reads or self.default_reads(present)
+        self.writes = self.writes or self.reads
+        require_columns(self, self.reads, present)
+        return require_distinct(self, self._arranged(present))
+
+    def _arranged(self, present: Sequence[str]) -> list[str]:
+        if len(self.reads) == len(self.writes):
+            renamed = dict(zip(self.reads, self.writes))
+            return [renamed.get(name, name) for name in present]
+        return self.writes + [name for name in present if name not in self.reads]
+
+    def placed(self, block: Block, results: Sequence[Column]) -> Block:
+        made = dict(zip(self.writes, results))
+        names = self._arranged(list(block.columns))
+        return block.with_columns({name: made[name] if name in made else block.columns[name] for name in names})
+
+    def require_count(self, count: int) -> None:
+        if count != len(self.writes):
+            raise ValueError(f"{count} values came back for the columns {self.writes}. Name each in output_columns.")
+
+
+class Step(NamedTuple):
+    """A transform, and the number that sets its draws apart from those of other transforms."""
+
+    transform: Transform
+    draw: int = 0
+
+
+class Apply(ColumnMap):
+    """`map`: transforms applied in turn to some columns."""
+
+    name = "map"
+    offload = False
+
+    def __init__(self, steps: Sequence[Step], reads: Sequence[str], writes: Sequence[str], processes: bool) -> None:
+        super().__init__(reads, writes)
+        self.home = Home.WORKER if processes else Home.CALLER
+        self._set_steps(steps)
+
+    def _set_steps(self, steps: Sequence[Step]) -> None:
+        self.steps = list(steps)
+        self.cost = sum(step.transform.cost for step in steps)
+        self.user_code = any(step.transform.user_code for step in steps)
+        self.home = self.home if self.user_code else Home.ANY
+
+    def with_steps(self, steps: Sequence[Step], inputs: Sequence[Op]) -> Self:
+        changed = self.linked(inputs)
+        changed._set_steps(steps)
+        return changed
+
+    def describe(self) -> str:
+        names = ", ".join(step.transform.name for step in self.steps)
+        return f"map({names}) on {', '.join(self.reads)}"
+
+    def identity(self) -> Any:
+        return [repr(step.transform) for step in self.steps], self.reads, self.writes
+
+    def apply(self, block: Block, context: Context) -> Block:
+        working: Sequence[Column] = [block.columns[name] for name in self.reads]
+        block = block.with_columns({name: [None] * len(block) if name in self.reads else column
+                                    for name, column in block.columns.items()})  # fmt: skip
+        for index, step in enumerate(self.steps):
+            working, block = self._step(step, index == len(self.steps) - 1, working, block, context)
+            if not len(block):
+                return Block({}, block.tags, block.error, block.gaps)
+        return self.placed(block, working)
+
+    def _step(
+        self, step: Step, last: bool, working: Sequence[Column], block: Block, context: Context
+    ) -> tuple[Sequence[Column], Block]:
+        transform = step.transform
+        if type(transform).apply_block is not Transform.apply_block:
+            row_keys = keys.mix_many(block.tags[:, KEY], step.draw) if transform.draws else block.tags[:, KEY]
+            whole = context.whole(transform.name, block, lambda: transform.apply_block(working, row_keys))
+            if whole is not None and (not last or len(whole) == len(self.writes)):
+                return whole, block
+        rows = list(zip(*map(columns.rows, working)))
+        width = []
+
+        def one_row(index: int, rng: keys.Rng) -> tuple[Any, ...]:
+            result = transform.apply(*rows[index], rng)
+            result = result if isinstance(result, tuple) else (result,)
+            if last:
+                self.require_count(len(result))
+                return tuple([v if isinstance(v, np.ndarray | dict) else values.as_value(v) for v in result])
+            width.append(len(result))
+            if width[0] != width[-1]:
+                raise ValueError(f"it returned {width[0]} values for one row and {width[-1]} for another.")
+            return result
+
+        results, block = context.each_row(transform.name, block, one_row, step.draw, transform.user_code, self.reads)
+        return [list(column) for column in zip(*results)], block
+
+
+class Batched(Function):
+    """A user's function over whole columns: an array where the rows are alike, otherwise a list of values."""
+
+    def apply_block(self, working: Sequence[Column], row_keys: np.ndarray) -> Sequence[Column]:
+        arguments = []
+        for column in working:
+            array = columns.dense(column)
+            arguments.append([values.shown(value) for value in column] if array is None else values.shown(array))
+        result = self.function(*arguments)
+        made: list[Column] = []
+        for column in result if isinstance(result, tuple) else (result,):
+            whole = [values.as_value(v) for v in column] if isinstance(column, list) else values.as_value(column)
+            if isinstance(whole, dict) or getattr(whole, "ndim", 1) == 0 or len(whole) != len(row_keys):
+                raise ValueError("with batched=True, a function must return one value for each row that it is given.")
+            made.append(whole)
+        return made
+
+    def apply(self, *args: Any) -> Any:
+        keys.active.rng = None  # a row's generator would tie the result to where blocks end
+        made = self.apply_block([[value] for value in args[:-1]], np.zeros(1, np.uint64))
+        return tuple(columns.row(column, 0) for column in made)
+
+
+class Filter(Map):
+    name = "filter"
+    home = Home.CALLER
+    user_code = True
+    one_to_one = False
+    draw: int = 0
+
+    def __init__(self, predicate: Callable[..., Any], reads: Sequence[str]) -> None:
+        self.predicate, self.reads = predicate, list(reads)
+
+    def describe(self) -> str:
+        return f"filter({function_name(self.predicate)})"
+
+    def identity(self) -> Any:
+        return function_name(self.predicate), self.reads
+
+    def columns(self) -> list[str]:
+        present = self.inputs[0].columns()
+        require_columns(self, self.reads, present)
+        return present
+
+    def apply(self, block: Block, context: Context) -> Block:
+        rows = list(zip(*(columns.rows(block.columns[name]) for name in self.reads or block.columns)))
+
+        def passes(index: int, rng: keys.Rng) -> bool:
+            answer = self.predicate(*map(values.shown, rows[index]))
+            if answer is None:
+                raise TypeError("the predicate returned None; it must return True or False.")
+            return bool(answer)
+
+        answers, block = context.each_row(function_name(self.predicate), block, passes, self.draw, True, self.reads)
+        return block.keep(np.flatnonzero(answers))
+
+
+class Select(Map):
+    """Picks and names columns: `project` and `rename`."""
+
+    fallible = False
+
+    def __init__(self, name: str, old: Sequence[str], new: Sequence[str], others: bool) -> None:
+        self.name, self.renamed, self.others = name, dict(zip(old, new)), others
+
+    def describe(self) -> str:
+        return f"{self.name}({', '.join(self.renamed.values())})"
+
+    def identity(self) -> Any:
+        return self.renamed
+
+    def pairs(self, present: Sequence[str]) -> list[tuple[str, str]]:
+        return [(name, self.renamed.get(name, name)) for name in (present if self.others else self.renamed)]
+
+    def columns(self) -> list[str]:
+        present = self.inputs[0].columns()
+        require_columns(self, list(self.renamed), present)
+        return require_distinct(self, [new for _, new in self.pairs(present)])
+
+    def apply(self, block: Block, context: Context) -> Block:
+        return block.with_columns({new: block.columns[old] for old, new in self.pairs(list(block.columns))})
+
+
+class MarkPadding(Map):
+    """Adds a column that is True for the rows that only fill up a shard."""
+
+    name = "mark_padding"
+    fallible = False
+
+    def __init__(self, column: str) -> None:
+        self.column = column
+
+    def columns(self) -> list[str]:
+        return require_distinct(self, [*self.inputs[0].columns(), self.column])
+
+    def apply(self, block: Block, context: Context) -> Block:
+        return block.with_columns({**block.columns, self.column: block.tags[:, SOURCE] >= PADDING})
+
+
+class Witness(Map):
+    """Tops one input of a concat or a mix, and reports the types of its rows. They must match the other inputs'."""
+
+    fallible = False
+
+    def __init__(self, name: str, index: int, seen: dict[int, dict[str, str]]) -> None:
+        self.name, self.index, self.seen = name, index, seen
+
+    def describe(self) -> str:
+        return ""
+
+    def apply(self, block: Block, context: Context) -> Block:
+        firsts = {name: columns.row(column, 0) for name, column in block.columns.items()}
+        forms = {name: f"{values.kind(v)} of rank {np.ndim(v)}" for name, v in firsts.items() if np.size(v)}
+        context.notes.append((self.id, forms))
+        return block
+
+    def prepare(self) -> None:
+        self.seen.clear()
+
+    def noted(self, note: dict[str, str]) -> None:
+        if self.index in self.seen:
+            return
+        for index, forms in list(self.seen.items())[:1]:
+            for name in forms.keys() & note.keys():
+                if forms[name] != note[name]:
+                    raise OpError(
+                        f'{self.title}: column "{name}" holds {forms[name]} in input {index} '
+                        f"and {note[name]} in input {self.index}."
+                    )
+        self.seen[self.index] = note

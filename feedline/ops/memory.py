@@ -1,0 +1,37 @@
+"""Large arrays whose memory is used again once nothing refers to them. Fresh pages cost more than filling them."""
+
+import collections
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+_SMALLEST = 1 << 20
+_LARGEST = 256 << 20
+_spare: collections.deque[np.ndarray] = collections.deque(maxlen=3)
+
+
+def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Like `numpy.empty`."""
+    count = math.prod(shape)
+    size = count * np.dtype(dtype).itemsize
+    if not _SMALLEST <= size <= _LARGEST:
+        return np.empty(shape, dtype)
+    raw = _reused(size)
+    # Every view of the result refers to `flat`, since the memoryview hides `raw` from NumPy.
+    flat = np.frombuffer(raw.data, dtype, count, -raw.ctypes.data % 64)
+    weakref.finalize(flat, _spare.append, raw).atexit = False
+    return flat.reshape(shape)
+
+
+def _reused(size: int) -> np.ndarray:
+    for _ in range(len(_spare)):
+        try:
+            raw = _spare.popleft()
+        except IndexError:  # another thread took it
+            break
+        if size + 64 <= len(raw) <= 2 * size:
+            return raw
+        _spare.append(raw)
+    return np.empty(size + 64, np.uint8)

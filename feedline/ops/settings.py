@@ -1,0 +1,66 @@
+"""The values behind `feedline.config`. A pipeline takes a copy of them when it starts."""
+
+import enum
+import math
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+DEFAULT_SEED = 5489
+
+
+class ErrorSamplesMode(enum.IntEnum):
+    """What a pipeline does with a row that a source or a map fails on."""
+
+    RETURN = 0
+    REPLACE = 1
+    SKIP = 2
+
+
+@dataclass
+class Settings:
+    seed: int | None = None
+    executor: str = field(default_factory=lambda: os.environ.get("FEEDLINE_EXECUTOR", "").strip().lower() or "auto")
+    fusion: bool = True
+    workers: int | None = None
+    prefetch: int = 16
+    memory_budget: int | None = None
+    debug: bool = False
+    peeking: bool = False  # a hidden run, which makes rows only as they are taken and passes gates and callbacks by
+    error_mode: ErrorSamplesMode = ErrorSamplesMode.RETURN
+    error_limit: float = 0.1
+    callback_timeout: int = 60
+    stall_interval: int = 300
+    stall_timeout: float | None = None
+    node_timeout: float = 15.0
+    apply_exif: bool = False
+    sampling_interval: int = 1000
+    autotune: bool = False
+    autotune_prefix: str | None = None
+    autotune_interval: int = 0
+
+
+current = Settings()
+
+
+def usable_cores() -> int:
+    """This process's share of the cores: affinity and container quota, divided among the host's ranks."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = Path("/sys/fs/cgroup/cpu.max")
+    if quota.exists():
+        limit, period = quota.read_text().split()
+        if limit != "max":
+            cores = min(cores, math.ceil(int(limit) / int(period)))
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def cache_folder() -> Path:
+    """Where indexes and spilled caches are kept."""
+    if "FEEDLINE_CACHE_DIR" in os.environ:
+        return Path(os.environ["FEEDLINE_CACHE_DIR"])
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "feedline"
+
+
+def default_budget(replicas: int) -> int:
+    """The bytes that a pipeline may hold when no budget is set."""
+    return (256 << 20) + (128 << 20) * replicas

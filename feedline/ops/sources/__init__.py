@@ -1,0 +1,1 @@
+"""Sources: the ops that rows start from."""

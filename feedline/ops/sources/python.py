@@ -1,0 +1,185 @@
+"""A user's Python object as a source of rows."""
+
+import pickle
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.native._order import tags
+from feedline.ops import values
+from feedline.ops.base import Cursor, Home, Lap, Mark, Source, Stream
+from feedline.ops.block import Block
+from feedline.ops.context import Context, Finished
+from feedline.ops.keys import Rng
+from feedline.ops.transform import function_name
+
+_END: Any = object()
+
+
+class RowReader:
+    """Turns what a source gives into one value per column."""
+
+    def __init__(self, names: Sequence[str], kinds: Sequence[str] | None) -> None:
+        self.names, self.kinds = list(names), kinds
+
+    def __call__(self, item: Any) -> list[Any]:
+        names = self.names
+        if not isinstance(item, tuple | list):
+            by_name = len(names) > 1 and isinstance(item, Mapping)
+            if by_name and (missing := [name for name in names if name not in item]):
+                raise ValueError(f"the source gave a dict with the keys {list(item)}, which lacks {missing}.")
+            item = [item[name] for name in names] if by_name else (item,)
+        if len(item) != len(names):
+            raise ValueError(f"the source gave {len(item)} values for the columns {names}.")
+        row = list(map(values.as_value, item))
+        for name, kind, value in zip(names, self.kinds or (), row, strict=False):
+            if values.kind(value) != kind:
+                raise TypeError(f'column "{name}" is declared as {kind}, but the source gave {values.kind(value)}.')
+        return row
+
+
+class Indexed(Source):
+    """An object with `__getitem__` and `__len__`."""
+
+    name = "GeneratorDataset"
+    user_code = True
+
+    def __init__(self, source: Any, reader: RowReader, processes: bool) -> None:
+        self.source, self.reader = source, reader
+        self.home = Home.WORKER if processes else Home.CALLER
+
+    def describe(self) -> str:
+        return f"{self.name}({function_name(self.source)})"
+
+    def identity(self) -> Any:
+        return function_name(self.source), self.reader.names, len(self)
+
+    def prepare(self) -> None:
+        self.length = len(self.source)
+
+    def __len__(self) -> int:
+        return self.length
+
+    def columns(self) -> list[str]:
+        return self.reader.names
+
+    def read_row(self, record: int) -> Sequence[Any]:
+        return self.reader(self.source[record])
+
+
+class Recording:
+    """Lets an iterator be read many times. Its items go to a nameless temporary file as they are first read."""
+
+    def __init__(self, iterator: Iterator[Any]) -> None:
+        self.__name__ = function_name(iterator)
+        self._iterator, self._lock = iterator, threading.Lock()
+        self._file = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115 - it lives as long as the dataset
+        self._end = 0
+        self._unpicklable: list[Any] = []
+        self._failure: Exception | None = None
+
+    def __del__(self) -> None:
+        self._file.close()
+
+    def __iter__(self) -> Iterator[Any]:
+        offset = 0
+        while True:
+            with self._lock:
+                if offset == self._end and not self._record():
+                    return
+                self._file.seek(offset)
+                pickled, item = pickle.load(self._file)
+                offset = self._file.tell()
+            yield item if pickled else self._unpicklable[item]
+
+    def _record(self) -> bool:
+        if self._failure is not None:  # a generator that raised would otherwise seem to have ended
+            raise self._failure
+        try:
+            item = next(self._iterator, _END)
+        except Exception as error:
+            self._failure = error
+            raise
+        if item is _END:
+            return False
+        try:
+            data = pickle.dumps((True, item), pickle.HIGHEST_PROTOCOL)
+        except (pickle.PickleError, TypeError, AttributeError):
+            data = pickle.dumps((False, len(self._unpicklable)))
+            self._unpicklable.append(item)
+        self._file.seek(self._end)
+        self._end += self._file.write(data)
+        return True
+
+
+class Iterated(Stream):
+    """An iterable, or a callable that returns one. It cannot seek, so resuming reads it again and discards."""
+
+    name = "GeneratorDataset"
+    home = Home.CALLER
+    user_code = True
+
+    def __init__(self, source: Iterable[Any] | Callable[[], Iterable[Any]], reader: RowReader) -> None:
+        self.source, self.reader = source, reader
+
+    def describe(self) -> str:
+        return f"{self.name}({function_name(self.source)})"
+
+    def identity(self) -> Any:
+        return function_name(self.source), self.reader.names
+
+    def columns(self) -> list[str]:
+        return self.reader.names
+
+    def open(self, lap: Lap, position: int, extra: Mark) -> Cursor:
+        return _Items(self, self.row_key(lap), position)
+
+
+class _Items(Cursor):
+    def __init__(self, op: Iterated, key: int, start: int) -> None:
+        self.op, self.key, self.start = op, key, start
+        self.items: Iterator[Any] | None = None
+        self.position = 0
+
+    def _tags(self, start: int, count: int) -> np.ndarray:
+        numbers = np.arange(start, start + count)
+        return tags(self.key, numbers, numbers, self.op.id)
+
+    def _next(self) -> Any:
+        if self.items is None:
+            source = self.op.source
+            self.items = iter(source if isinstance(source, Iterable) else source())
+        return next(self.items, _END)
+
+    def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
+        while self.position < self.start and not self.done:
+            skipped = self._read(min(self.start - self.position, 4096), context, lambda item: ())
+            if skipped.error is not None:
+                return Block.empty(skipped.error)
+        return self._read(rows, context, self.op.reader)
+
+    def _read(self, count: int, context: Context, convert: Callable[[Any], Sequence[Any]]) -> Block:
+        failure = None
+
+        def one_row(index: int, rng: Rng) -> Sequence[Any]:
+            nonlocal failure
+            try:
+                item = self._next()
+            except Exception as error:  # a failed iterator cannot go on, whatever the error mode
+                item, failure = _END, context.fault(error, context.tag, user_code=True)
+            if item is _END:
+                self.done = True
+                raise Finished
+            self.position += 1
+            return convert(item)
+
+        block = Block({}, self._tags(self.position, 0 if self.done else count))
+        results, block = context.each_row(self.op.name, block, one_row, user_code=True)
+        block.error = block.error or failure
+        return block.with_columns(dict(zip(self.op.reader.names, map(list, zip(*results)))))
+
+    def mark(self) -> tuple[int, Mark]:
+        return self.position, None

@@ -1,0 +1,188 @@
+"""The crops, resizes and flips of the usual training and evaluation chains."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import field
+from typing import Annotated, Any, ClassVar
+
+from feedline.ops.checks import ASCENDING, Positive, Probability, above, at_least, length
+from feedline.ops.keys import Rng
+from feedline.ops.transform import Transform, op
+from feedline.ops.vision.decode import Decode
+from feedline.ops.vision.image import Inter, Size, pair
+from feedline.ops.vision.moves import Cut, Geometric, Mirror, Move, Scale, Shape
+
+Offset = Annotated[int, at_least(0)]
+
+
+@op
+class Resize(Geometric):
+    """Resize to (height, width), or so that the shorter side is `size`.
+
+    Arrays get OpenCV's result, and with `antialias` Pillow's to within one level. PIL images always get Pillow's.
+
+    >>> import numpy as np
+    >>> Resize(4)(np.zeros((8, 16, 3), np.uint8)).shape
+    (4, 8, 3)
+    """
+
+    size: Size
+    interpolation: Inter = Inter.BILINEAR
+    antialias: bool = field(default=False, kw_only=True)
+
+    scales: ClassVar[bool] = True
+    example: ClassVar[dict[str, Any]] = {"size": (9, 12)}
+
+    def validate(self) -> None:
+        if self.antialias and self.interpolation == Inter.NEAREST:
+            raise ValueError(f"{self.name}: Inter.NEAREST cannot antialias.")
+
+    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        size, shorter = self.size, min(shape.height, shape.width)
+        if isinstance(size, int):
+            size = shape.height * size // shorter, shape.width * size // shorter
+        return [Scale(size[0], size[1], self.interpolation, self.antialias)]
+
+
+@op
+class Crop(Geometric):
+    """Cut out `size` with its corner at `coordinates`, which are (top, left).
+
+    >>> import numpy as np
+    >>> Crop((1, 0), (1, 2))(np.arange(9).reshape(3, 3)).tolist()
+    [[3, 4]]
+    """
+
+    coordinates: Annotated[Sequence[Offset], length(2)]
+    size: Size
+
+    example: ClassVar[dict[str, Any]] = {"coordinates": (1, 2), "size": 8}
+
+    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        cut = Cut(*pair(self.coordinates), *pair(self.size))
+        if not cut.inside(shape.height, shape.width):
+            raise ValueError(f"the crop {tuple(cut)} (top, left, height, width) leaves the image of {shape[:2]}.")
+        return [cut]
+
+
+@op
+class CenterCrop(Geometric):
+    """Cut `size` out of the centre. A smaller image is padded with black.
+
+    >>> import numpy as np
+    >>> CenterCrop(1)(np.arange(9).reshape(3, 3)).tolist()
+    [[4]]
+    """
+
+    size: Size
+
+    example: ClassVar[dict[str, Any]] = {"size": 8}
+
+    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        height, width = pair(self.size)
+        halve = round if shape.pil else math.floor
+        return [Cut(halve((shape.height - height) / 2), halve((shape.width - width) / 2), height, width)]
+
+
+@op
+class RandomResizedCrop(Geometric):
+    """Cut out a random share `scale` of the area with a random aspect `ratio`, and resize it to `size`.
+
+    After `max_attempts` crops that do not fit, it takes the largest central crop with an allowed ratio.
+
+    >>> import numpy as np
+    >>> RandomResizedCrop(4)(np.zeros((8, 16, 3), np.uint8)).shape
+    (4, 4, 3)
+    """
+
+    size: Size
+    scale: Annotated[Sequence[Annotated[float, at_least(0)]], length(2), ASCENDING] = (0.08, 1.0)
+    ratio: Annotated[Sequence[Annotated[float, above(0)]], length(2), ASCENDING] = (3 / 4, 4 / 3)
+    interpolation: Inter = Inter.BILINEAR
+    max_attempts: Positive = 10
+    antialias: bool = field(default=False, kw_only=True)
+
+    random: ClassVar[bool] = True
+    scales: ClassVar[bool] = True
+    example: ClassVar[dict[str, Any]] = {"size": 8}
+
+    def validate(self) -> None:
+        if self.scale[1] <= 0:
+            raise ValueError(f"{self.name}: scale must reach above 0, got {self.scale}.")
+        Resize(self.size, self.interpolation, antialias=self.antialias)
+        self._log_ratio = math.log(self.ratio[0]), math.log(self.ratio[1])
+
+    def _cut(self, full_height: int, full_width: int, rng: Rng) -> Cut:
+        for _ in range(self.max_attempts):
+            area = full_height * full_width * rng.uniform(*self.scale)
+            ratio = math.exp(rng.uniform(*self._log_ratio))
+            height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            if 0 < height <= full_height and 0 < width <= full_width:
+                return Cut(rng.integer(0, full_height - height), rng.integer(0, full_width - width), height, width)
+        height = max(1, min(full_height, round(full_width / self.ratio[0])))
+        width = max(1, min(full_width, round(full_height * self.ratio[1])))
+        return Cut((full_height - height) // 2, (full_width - width) // 2, height, width)
+
+    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        return [self._cut(shape.height, shape.width, rng), Scale(*pair(self.size), self.interpolation, self.antialias)]
+
+
+@op
+class RandomCropDecodeResize(RandomResizedCrop):
+    """`Decode` and `RandomResizedCrop` in one. The two written apart give the same pixels, as fast.
+
+    >>> RandomCropDecodeResize(4)(b"P5 2 1 255 \\x00\\x80").shape
+    (4, 4, 3)
+    """
+
+    sample: ClassVar[str] = "encoded"
+
+    def validate(self) -> None:
+        super().validate()
+        self._decode = Decode()
+        self._crop = RandomResizedCrop(
+            self.size, self.scale, self.ratio, self.interpolation, self.max_attempts, antialias=self.antialias
+        )
+
+    def flattened(self) -> Sequence[Transform]:
+        return self._decode, self._crop
+
+    def accept(self, value: Any) -> Any:
+        return self._decode.accept(value)
+
+    def apply(self, value: Any, rng: Rng) -> Any:
+        from feedline.ops.vision.fused import Fused
+
+        return Fused(self._decode, [(self._crop, rng.op)]).apply(value, rng)
+
+
+@op
+class HorizontalFlip(Geometric):
+    """Mirror left to right.
+
+    >>> import numpy as np
+    >>> HorizontalFlip()(np.array([[1, 2]])).tolist()
+    [[2, 1]]
+    """
+
+    mirrors: ClassVar[bool] = True
+
+    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        return [Mirror()]
+
+
+@op
+class RandomHorizontalFlip(HorizontalFlip):
+    """Mirror left to right with probability `prob`.
+
+    >>> import numpy as np
+    >>> RandomHorizontalFlip(1.0)(np.array([[1, 2]])).tolist()
+    [[2, 1]]
+    """
+
+    prob: Probability = 0.5
+
+    random: ClassVar[bool] = True
+
+    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        return super().moves(shape, rng) if rng.random() < self.prob else []

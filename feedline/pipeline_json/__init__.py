@@ -1,0 +1,3 @@
+"""Pipelines as JSON."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Profiling and autotuning."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""Transforms of any column."""

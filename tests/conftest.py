@@ -1,0 +1,36 @@
+import dataclasses
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+import feedline as ds
+from feedline.ops import settings
+
+hypothesis_settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def fresh_settings(tmp_path_factory, monkeypatch):
+    """Every test starts from the default settings with seed 1, and with a cache folder of its own."""
+    monkeypatch.setenv("FEEDLINE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    vars(settings.current).update(dataclasses.asdict(settings.Settings(executor="auto")))
+    ds.config.set_seed(1)
+
+
+@pytest.fixture(params=["inline", "ray"])
+def host(request):
+    ds.config.set_executor(request.param)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A folder of 24 made-up JPEGs in 3 classes."""
+    from support import write_photos
+
+    return write_photos(tmp_path_factory.mktemp("photos"), 24)
