@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import os
 import subprocess
 import sys
 import textwrap
@@ -105,11 +106,20 @@ def check_contract(build, varies=None, hosts=HOSTS):
     return expected[0]
 
 
+def script_environment(env=None):
+    """An environment in which scripts can import these helpers."""
+    env = dict(os.environ if env is None else env)
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), os.path.dirname(__file__)]))
+    return env
+
+
 def run_script(source, folder, *arguments, env=None, timeout=120):
     """Run Python source as a user's script, and return the finished process, which must have succeeded."""
     script = folder / "script.py"
     script.write_text(textwrap.dedent(source))
     command = [sys.executable, str(script), *map(str, arguments)]
-    done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=timeout)
+    done = subprocess.run(
+        command, cwd=folder, env=script_environment(env), capture_output=True, text=True, timeout=timeout
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done

@@ -133,7 +133,7 @@ def _start_private(settings: Settings) -> None:
         RAY_worker_niceness="0",
     ):
         ray = _import_ray()
-        with _without_services(folder), warnings.catch_warnings(action="ignore", category=FutureWarning):
+        with without_services(folder), warnings.catch_warnings(action="ignore", category=FutureWarning):
             ray.init(
                 address="local",
                 num_cpus=usable_cores(),
@@ -150,7 +150,7 @@ def _start_private(settings: Settings) -> None:
 
 
 @contextlib.contextmanager
-def _without_services(folder: str) -> Iterator[None]:
+def without_services(folder: str) -> Iterator[None]:
     """Start Ray without its API server, which probes cloud metadata addresses, its monitors and its two agents.
 
     There is no public switch for any of these. The agents would take 100 MB and outlive a killed driver by a minute.

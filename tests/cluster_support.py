@@ -1,0 +1,58 @@
+"""A Ray cluster of several nodes on loopback. Use it in a script of its own, since a process joins only one Ray."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import tempfile
+from unittest import mock
+
+_QUICK_DEATHS = {
+    "health_check_initial_delay_ms": 0,
+    "health_check_period_ms": 200,
+    "health_check_timeout_ms": 2000,
+    "health_check_failure_threshold": 3,
+}
+
+
+@contextlib.contextmanager
+def local_cluster(nodes, connect=True, quick_deaths=True):
+    """`nodes` are arguments of `Cluster.add_node`, the head first. Child processes can join `cluster.address`."""
+    folder = tempfile.mkdtemp(prefix="fl-", dir="/tmp")
+    os.environ.update(
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # every listener on 127.0.0.1
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_AUTH_MODE="token",
+        RAY_AUTH_TOKEN=secrets.token_hex(16),
+        RAY_TMPDIR=folder,
+        RAY_worker_niceness="0",
+        RAY_enable_worker_prestart="0",
+    )
+    import ray
+    from ray.cluster_utils import Cluster
+
+    from feedline.actors import ray_start
+
+    def options(node):
+        return {"object_store_memory": 200 << 20, "resources": {"TPU": 0, **node.pop("resources", {})}, **node}
+
+    # The same protection as the private Ray: no API server, so no metadata probe.
+    with ray_start.without_services(os.path.join(folder, "unused")):
+        head = {**options(dict(nodes[0])), "include_dashboard": False}
+        head["_system_config"] = _QUICK_DEATHS if quick_deaths else {}
+        cluster = Cluster(initialize_head=True, head_node_args=head)
+        add_node = cluster.add_node
+        try:
+            with mock.patch.object(cluster, "add_node", lambda **node: add_node(**options(node))):
+                for node in nodes[1:]:
+                    cluster.add_node(**node)
+                if connect:
+                    ray.init(address=cluster.address, logging_level="ERROR", log_to_driver=False)
+                yield cluster
+        finally:
+            from feedline.actors import scheduler
+
+            scheduler.close_all()
+            ray.shutdown()
+            cluster.shutdown()
+            shutil.rmtree(folder, ignore_errors=True)
