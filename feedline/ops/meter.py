@@ -1,19 +1,75 @@
-"""The clocks around each step of each op."""
+"""The clocks around each step of each op. While nobody profiles, none of them is read."""
 
+import ctypes
+import functools
+import heapq
+import os
+import resource
+import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any
 
 from feedline.ops.block import Block
 
 CONSUMER = -1
+_SLOWEST = 3  # rows kept per span
+_SCHEDSTAT = "/proc/thread-self/schedstat"
+_PER_THREAD = getattr(resource, "RUSAGE_THREAD", None)  # Linux only
+
+
+class _Thread(threading.local):
+    span: "Span | None" = None
+    schedstat: Any = None
+
+
+_thread = _Thread()
+
+
+@functools.cache
+def _pread() -> Any:
+    """`os.pread` would drop the GIL, and the wait to get it back would be charged to the op."""
+    if not os.path.exists(_SCHEDSTAT):
+        return None
+    function = ctypes.PyDLL(None).pread
+    function.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_int64
+    return function
+
+
+def _queued_seconds() -> float:
+    """How long this thread has been able to run without getting a core."""
+    if (pread := _pread()) is None:
+        return 0.0
+    if _thread.schedstat is None:
+        _thread.schedstat = _Descriptor(_SCHEDSTAT)
+    text = ctypes.create_string_buffer(64)
+    return int(text.value.split()[1]) * 1e-9 if pread(_thread.schedstat.number, text, 63, 0) > 0 else 0.0
+
+
+class _Descriptor:
+    """An open file that closes quietly when its thread ends."""
+
+    def __init__(self, path: str) -> None:
+        self.number = os.open(path, os.O_RDONLY)
+
+    def __del__(self, close: Any = os.close) -> None:
+        close(self.number)
+
+
+def _system_seconds() -> float:
+    return 0.0 if _PER_THREAD is None else resource.getrusage(_PER_THREAD).ru_stime
+
+
+def sleeps() -> int:
+    """How often this thread has given up its core."""
+    return 0 if _PER_THREAD is None else resource.getrusage(_PER_THREAD).ru_nvcsw
 
 
 @dataclass(slots=True)
 class Span:
-    """One step of one op on one block."""
+    """One step of one op on one block. What `wall` has beyond `cpu` and `queued` was spent asleep."""
 
     op: int
     step: str
@@ -21,16 +77,48 @@ class Span:
     wall: float = 0.0
     cpu: float = 0.0
     rows: int = 0
+    system: float = 0.0  # the kernel's part of `cpu`
+    queued: float = 0.0  # waiting for a core
+    thread: int = 0
+    phases: dict[str, float] = field(default_factory=dict)
+    slowest: list[tuple[float, tuple[int, ...]]] = field(default_factory=list)  # a heap of seconds and tags
+    output: tuple[int, int] | None = None  # the rows and bytes that the op gave, on its last span
+    _lapped: float = 0.0
 
     def __enter__(self) -> "Span":
+        _thread.span, self.thread = self, threading.get_native_id()
+        self.queued, self.system = _queued_seconds(), _system_seconds()
         self.start, self.cpu = time.time(), time.thread_time()
+        self.wall = self._lapped = time.perf_counter()
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.wall, self.cpu = time.time() - self.start, time.thread_time() - self.cpu
+        self.wall, self.cpu = time.perf_counter() - self.wall, time.thread_time() - self.cpu
+        self.queued, self.system = _queued_seconds() - self.queued, _system_seconds() - self.system
+        _thread.span = None
 
     def lap(self, block: Block, index: int) -> None:
         """Called after each row."""
+        now = time.perf_counter()
+        took, self._lapped = now - self._lapped, now
+        if len(self.slowest) < _SLOWEST:
+            heapq.heappush(self.slowest, (took, block.tag(index)))
+        elif took > self.slowest[0][0]:
+            heapq.heapreplace(self.slowest, (took, block.tag(index)))
+
+
+class _Unmeasured(Span):
+    def __enter__(self) -> Span:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        pass
+
+    def lap(self, block: Block, index: int) -> None:
+        pass
+
+
+_UNMEASURED = _Unmeasured(0, "")
 
 
 class Meter:
@@ -39,23 +127,49 @@ class Meter:
     def __init__(self, detailed: bool = False) -> None:
         self.detailed = detailed
         self.spans: list[Span] = []
+        self._copy: Span | None = None
 
     def span(self, op: int, step: str) -> Span:
+        if not self.detailed:
+            return _UNMEASURED
         self.spans.append(Span(op, step))
         return self.spans[-1]
 
+    def gave(self, op: int, block: Block) -> Block:
+        """Note an op's result, and return it."""
+        if self.detailed:
+            if not self.spans or self.spans[-1].op != op or self.spans[-1].output is not None:
+                self.spans.append(Span(op, ""))
+            self.spans[-1].output = len(block), block.nbytes
+        return block
+
+    def next_row(self, rows: Iterator[list[Any]]) -> list[Any] | None:
+        """The consumer's next row. The time to make it, less that of other spans, goes to the op `CONSUMER`."""
+        if (span := self._copy) is None:
+            span = self._copy = Span(CONSUMER, "copy", time.time(), thread=threading.get_native_id())
+            self.spans.append(span)
+        before, system, cpu, wall = len(self.spans), _system_seconds(), time.thread_time(), time.perf_counter()
+        row = next(rows, None)
+        span.wall += time.perf_counter() - wall
+        span.cpu += time.thread_time() - cpu
+        span.system += _system_seconds() - system
+        span.rows += row is not None
+        for inner in self.spans[before:]:
+            span.wall, span.cpu, span.system = span.wall - inner.wall, span.cpu - inner.cpu, span.system - inner.system
+        return row
+
     def consuming(self, rows: Iterator[list[Any]]) -> Iterator[list[Any]]:
-        """The consumer's rows, with the time to make each one charged to the op `CONSUMER`."""
-        while True:
-            with self.span(CONSUMER, "copy") as span:
-                row = next(rows, None)
-            if row is None:
-                return
-            span.rows = 1
+        """Every `next_row`."""
+        while (row := self.next_row(rows)) is not None:
             yield row
             del row
+
+    def drain(self) -> list[Span]:
+        """The spans so far. Later work starts new ones."""
+        spans, self.spans, self._copy = self.spans, [], None
+        return spans
 
 
 def phases() -> dict[str, float] | None:
     """Where a fused kernel adds the CPU seconds of its later phases, by name, if this thread's span is profiled."""
-    return None
+    return None if (span := _thread.span) is None else span.phases
