@@ -21,7 +21,7 @@ from feedline.ops.flat_map import FlatMap
 from feedline.ops.gate import Gate
 from feedline.ops.maps import Apply, Batched, Filter, MarkPadding, Select, Step
 from feedline.ops.padding import as_pad_info
-from feedline.ops.transform import Function, as_transform
+from feedline.ops.transform import Function, Transform, as_transform
 from feedline.ops.views import Shuffle, Skip, Take, Zip
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class Dataset(Reading, Feeding, Saving, Describing, Tokens):
         """
         steps = []
         for operation in operations if isinstance(operations, list | tuple) else [operations]:
-            if not callable(operation) or isinstance(operation, type):
+            if not callable(operation) or (isinstance(operation, type) and issubclass(operation, Transform)):
                 raise ValueError(f"map: operations must be transforms or functions, got {operation!r}.")
             for transform in as_transform(operation).flattened():
                 whole = batched and isinstance(transform, Function)

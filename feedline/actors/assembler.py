@@ -79,9 +79,12 @@ class Assembler:
         finish, first = self.finishes.get(name), items[0]
         shape, dtype = (first.shape, first.dtype) if finish is None else finish.result(first.shape)
         out = (self.allocate or memory.empty)((len(items), *shape), dtype)
+        self.fill(out, items, finish)
+        return out
+
+    def fill(self, out: np.ndarray, items: Sequence[np.ndarray], finish: Finish | None) -> None:
         for index, item in enumerate(items):
             if finish is None:
                 out[index] = item
             else:
                 finish.into(item, out[index])
-        return out

@@ -146,7 +146,8 @@ class Issuer:
     def _issue(self) -> bool:
         flow, tickets, moved = self._flows[None], self._tickets, False
         while self.lap.epoch <= self.last_epoch and not (tickets and tickets[-1].error):
-            rows, awaited = self._rows(flow), not tickets and not self.ready
+            rows = min(self._rows(flow), self.plan.settings.parcel_rows or ENDLESS)
+            awaited = not tickets and not self.ready
             enough = self.ready_rows >= self.prefetch and len(self.ready) >= 2
             full = flow.busy >= self.dispatcher.window or (flow.busy and not flow.pace.largest)
             if self.plan.settings.peeking and not (awaited and self.waiting):
@@ -155,7 +156,10 @@ class Issuer:
                 break
             ticket = Ticket(self.lap, self.next, 0, flow)
             try:
-                ticket.count, size = _available(self.plan.root, self.lap, self.next, rows)
+                if self._ends.get(self.lap.epoch) == self.next:  # a commit may have let go of the lap already
+                    size = Size(self.next, True)
+                else:
+                    ticket.count, size = _available(self.plan.root, self.lap, self.next, rows)
                 if size.final:
                     self._ends[self.lap.epoch] = max(size.known, self.next)
                 elif not ticket.count or (ticket.count < rows and not awaited):

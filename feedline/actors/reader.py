@@ -15,8 +15,10 @@ from feedline.actors.planner import Plan
 from feedline.actors.scheduler import Run
 from feedline.ops.base import ENDLESS, Lap, Op, Setup
 from feedline.ops.errors import BadRow
-from feedline.ops.meter import Meter
+from feedline.ops.meter import Meter, Span
 from feedline.ops.settings import Settings
+
+_REPORT_EVERY = 0.02  # seconds
 
 
 def make_setup(seed: int, settings: Settings) -> Setup:
@@ -51,6 +53,7 @@ class Reader:
         self.epoch, self.position = epoch, position
         self.last_epoch = epoch  # the run may work ahead to the end of this one
         self.run: Run | None = None
+        self.report: Callable[[Run, int, float, list[Span]], None] = tell_observers  # as rows are taken
         self._rows: Iterator[list[Any]] = iter(())
         self._saved: dict[str, Any] | None = None  # where the next run starts, if the plan is used up
         self._resumed = position > 0
@@ -129,18 +132,40 @@ class Reader:
             self.epoch, self.position = parcel.epoch + 1, 0
             return quietly
         try:
-            blocks = fetch(parcel.handles, self.plan.settings.node_timeout)
+            self._rows = self._unpack(run, parcel, began)
         except Lost as lost:
             run.redo(parcel.epoch, parcel.start, lost)
-            return True
-        self._rows = _assembled(run, self.assembler, parcel, blocks, time.perf_counter() - began)
         return True
 
+    def _unpack(self, run: Run, parcel: Parcel, began: float) -> Iterator[list[Any]]:
+        """A parcel's rows. Raises `Lost`."""
+        blocks = fetch(parcel.handles, self.plan.settings.node_timeout)
+        return _assembled(run, self.assembler, parcel, blocks, time.perf_counter() - began, self.report)
 
-def _assembled(run: Run, assembler: Assembler, parcel: Parcel, blocks: list[Any], waited: float) -> Iterator[list[Any]]:
-    assert parcel.job is not None
-    meter = Meter(bool(watch.observers))
-    rows = assembler.rows(parcel.job, blocks, meter)
-    yield from meter.consuming(rows) if meter.detailed else rows
+
+def tell_observers(run: Run, rows: int, waited: float, spans: list[Span]) -> None:
     for observer in list(watch.observers):
-        observer.consumed(run, parcel.count, waited, meter.spans)
+        observer.consumed(run, rows, waited, spans)
+
+
+def _assembled(
+    run: Run, assembler: Assembler, parcel: Parcel, blocks: list[Any], waited: float, report: Callable[..., None]
+) -> Iterator[list[Any]]:
+    """A parcel's rows, reported as they are taken: a slow trainer may spend minutes on one parcel."""
+    assert parcel.job is not None
+    meter, taken, due = Meter(), 0, 0.0
+    rows = assembler.rows(parcel.job, blocks, meter)
+    while True:
+        meter.detailed = bool(watch.observers)
+        if meter.detailed:
+            row = meter.next_row(rows)
+            taken += row is not None
+            if row is None or time.perf_counter() > due:
+                report(run, taken, waited, meter.drain())
+                taken, waited, due = 0, 0.0, time.perf_counter() + _REPORT_EVERY
+        else:
+            row, waited = next(rows, None), 0.0
+        if row is None:
+            return
+        yield row
+        del row

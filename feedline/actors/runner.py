@@ -60,6 +60,9 @@ class Runner:
     def evaluate(self, job: Job, blocks: Sequence[Block], context: Context) -> Block:
         if isinstance(job, Given):
             return Block.concat([blocks[i] if rows is None else blocks[i].take(rows) for i, rows in job.pieces])
+        return context.meter.gave(job.op, self._computed(job, blocks, context))
+
+    def _computed(self, job: Read | Compute | Combine | Advance, blocks: Sequence[Block], context: Context) -> Block:
         if isinstance(job, Combine):
             parts = [self.evaluate(part, blocks, context) for part in job.inputs]
             with context.meter.span(job.op, "") as span:

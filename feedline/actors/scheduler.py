@@ -44,6 +44,7 @@ class Run:
         self.plan, self.settings = plan, plan.settings
         self.closed = False
         self.waiting_since: float | None = None
+        self.on_turn: Callable[[Run], None] = lambda run: None  # on the run's thread, whenever it may have moved
         self._taken = (lap.epoch, position)
         self._restarts = 0
         self._expiry: float | None = None
@@ -153,6 +154,7 @@ class Run:
                 self._guarded(self._tick)
             if not self.closed:
                 self._guarded(self.issuer.pump)
+                self._guarded(self.on_turn, self)
             if self.issuer.ready:
                 self.lock.notify_all()
         return due

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from feedline.actors.job import Receipt
-from feedline.ops.base import Lap, Mark, Op, Resume, Size, Stream
+from feedline.ops.base import CannotMove, Lap, Mark, Op, Resume, Size, Stream
 from feedline.ops.columns import Rows
 from feedline.ops.errors import Fault, OpError
 from feedline.ops.settings import ErrorSamplesMode
@@ -165,7 +165,7 @@ class Spool(Op):
 
     def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
         if resume.moved:
-            raise ValueError(
+            raise CannotMove(
                 f"This state cannot move to another world size: what {self.inputs[0].title} gives depends on the "
                 "rank's own rows. Use serve() to share one pipeline among the ranks."
             )

@@ -9,7 +9,7 @@ import hashlib
 from typing import Any, NamedTuple
 
 from feedline.actors.planner import Plan
-from feedline.ops.base import Lap, Mark, Resume
+from feedline.ops.base import CannotMove, Lap, Mark, Resume
 
 VERSION = 1
 _MOST_HASHES = 64
@@ -57,5 +57,7 @@ def restore(plan: Plan, state: dict[str, Any]) -> None:
     if at.position:
         try:
             plan.root.restore(Lap(at.epoch), at.mark, Resume(moved=state["world"] != plan.world))
-        except (TypeError, IndexError) as error:
+        except (TypeError, IndexError, ValueError) as error:
+            if isinstance(error, CannotMove):
+                raise
             raise ValueError("This state is damaged: its marks do not fit the pipeline.") from error

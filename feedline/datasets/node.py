@@ -83,14 +83,14 @@ class Node:
         tree, chosen = self._tree(), dataclasses.replace(settings.current, **overrides)
         return lambda seed: Plan.of(tree.copied(), make_setup(seed, chosen))
 
-    def _reader(self, **overrides: Any) -> Reader:
+    def _reader(self, kind: type[Reader] = Reader, **overrides: Any) -> Reader:
         """A reader at this dataset's next epoch, or at its initial step."""
         epoch, position = self._epochs.next, 0
         if self._epochs.init_step:
             size = self._count()
             epoch, position = divmod(self._epochs.init_step, size or 1)
             self._epochs.init_step = 0
-        reader = Reader(self._planner(**overrides), self._seed(), epoch, position)
+        reader = kind(self._planner(**overrides), self._seed(), epoch, position)
         if reader.plan.settings.debug:
             log.warning("Debug mode:\n%s", reader.plan.explain())
         _warn_if_uneven(reader.plan)
@@ -109,14 +109,17 @@ class Node:
 
 
 def _warn_if_uneven(plan: Plan) -> None:
+    """Ranks that take different numbers of steps hang a distributed job."""
     if any(isinstance(op, Level) for op in plan.ops):
         return
     skipping = plan.settings.error_mode == settings.ErrorSamplesMode.SKIP
-    for spool in plan.spools:
-        ops = list(spool.walk())
-        shards = [index for index, op in enumerate(ops) if isinstance(op, Shard) and op.num_shards > 1]
-        uneven = [op for op in ops[shards[0] :] if not op.one_to_one] if shards else []
-        if uneven or (shards and skipping):
-            cause = uneven[0].title if uneven else "skipping bad rows"
-            log.warning("Ranks may get different numbers of rows from %s. Add level() before batch().", cause)
+    for op in plan.ops:
+        recounts = not op.one_to_one or (skipping and op is plan.root)
+        if recounts and any(isinstance(inner, Shard) and inner.num_shards > 1 for inner in op.walk()):
+            _warn_once("skipping bad rows" if op.one_to_one else op.title)
             return
+
+
+@functools.cache
+def _warn_once(cause: str) -> None:
+    log.warning("Ranks may get different numbers of rows from %s. Add level() to even them out.", cause)

@@ -56,6 +56,10 @@ class Home(enum.Enum):
     WORKER = "worker"  # user code for which the user asked for processes
 
 
+class CannotMove(ValueError):
+    """A state cannot be restored exactly on another world size or batch size."""
+
+
 @dataclass(frozen=True)
 class Resume:
     """What the ops further down the pipeline tell an op that is being restored."""
@@ -67,7 +71,7 @@ class Resume:
     def renumbered(self, op: "Op") -> "Resume":
         """For the inputs of an op whose positions are not its input's."""
         if self.shuffles:
-            raise ValueError(
+            raise CannotMove(
                 f"This state cannot move to another world size: a shuffle follows {op.title}, and it was saved in "
                 "the middle of a shuffle window. Shuffle in the source, or use serve()."
             )

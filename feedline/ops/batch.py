@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline.ops import columns, values
-from feedline.ops.base import ENDLESS, Home, Lap, Mark, Part, Resume, Route, Size, View
+from feedline.ops.base import ENDLESS, CannotMove, Home, Lap, Mark, Part, Resume, Route, Size, View
 from feedline.ops.block import Block
 from feedline.ops.context import Context
 from feedline.ops.errors import OpError, user_frames
@@ -116,7 +116,7 @@ class Batch(View):
     def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
         position, row, rows, below = mark
         if rows != self.rows and resume.replay:
-            raise ValueError(
+            raise CannotMove(
                 f"This state was saved with batches of {rows}, and cannot move to {self.rows}: "
                 f"{resume.replay} follows {self.title} and has read part of its input."
             )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.ops.base import ENDLESS, Lap, Mark, Op, Part, Resume, Route, Size, View
+from feedline.ops.base import ENDLESS, CannotMove, Lap, Mark, Op, Part, Resume, Route, Size, View
 from feedline.ops.errors import OpError
 from feedline.ops.joins import Flag, Merge, merged
 from feedline.ops.shard import Shard
@@ -184,5 +184,5 @@ class Level(Chain):
 
     def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
         if resume.moved:
-            raise ValueError(f"This state cannot move to another world size through {self.title}. Use serve().")
+            raise CannotMove(f"This state cannot move to another world size through {self.title}. Use serve().")
         super().restore(lap, mark, resume)

@@ -46,11 +46,11 @@ def fuse_kernels(root: Op) -> None:
 
 
 def _earlier_steps(op: Apply) -> list[Step]:
-    """The steps that the maps just before this one apply to its column."""
-    child = op.inputs[0]
-    while (type(child) is Apply and not {*child.writes} & {*op.reads}) or (isinstance(child, View) and not child.joins):
+    """The steps that the maps just before this one apply to its first column."""
+    column, child = op.reads[0], op.inputs[0]
+    while (type(child) is Apply and column not in child.writes) or (isinstance(child, View) and not child.joins):
         child = child.inputs[0]
-    return [*_earlier_steps(child), *child.steps] if type(child) is Apply and child.writes == op.reads else []
+    return [*_earlier_steps(child), *child.steps] if type(child) is Apply and child.writes[0] == column else []
 
 
 def defer(root: Op, only_offloaded: bool) -> dict[str, Finish]:

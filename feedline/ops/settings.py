@@ -24,6 +24,7 @@ class Settings:
     fusion: bool = True
     workers: int | None = None
     prefetch: int = 16
+    parcel_rows: int | None = None  # the most rows that the consumer takes at once
     memory_budget: int | None = None
     debug: bool = False
     peeking: bool = False  # a hidden run, which makes rows only as they are taken and passes gates and callbacks by

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.native._order import permute
-from feedline.ops.base import ENDLESS, Lap, Mark, Part, Resume, Route, Size, View
+from feedline.ops.base import ENDLESS, CannotMove, Lap, Mark, Part, Resume, Route, Size, View
 from feedline.ops.joins import Flag
 
 
@@ -111,7 +111,7 @@ class Shard(View):
         if resume.moved:
             if self.streamed or self.offset >= 0:
                 cause = "an input that is streamed" if self.streamed else "shards of unequal length"
-                raise ValueError(f"This state cannot move to another world size: {self.title} has {cause}.")
+                raise CannotMove(f"This state cannot move to another world size: {self.title} has {cause}.")
             if deals:
                 origin, total = deals[-1].stop, deals[-1].unread
             else:

@@ -1,5 +1,6 @@
 """Kernel fusion: a decode and the crops, resize and mirrors after it as one call, with the same pixels."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -93,26 +94,25 @@ class Fused(ImageOp):
             return None
         return functools.reduce(lambda image, move: move(image), frame.rest, as_pil(out)) if self.pil else out
 
-    def apply(self, value: Any, rng: Rng) -> Any:
-        try:
-            out = self._native(value, rng.row)
-        except ValueError:
-            out = None
-        if out is not None:
-            return out
+    def apply(self, *args: Any) -> Any:
+        *values, rng = args
+        with contextlib.suppress(ValueError):
+            if len(values) == 1 and (out := self._native(values[0], rng.row)) is not None:
+                return out
         for transform, draw in self.plain:
             try:
-                value = transform.apply(value, Rng(rng.row, draw))
+                result = transform.apply(*values, Rng(rng.row, draw))
             except Exception as error:
                 raise Blame(transform.name) from error
-        return value
+            values = list(result) if isinstance(result, tuple) else [result]
+        return result
 
 
 def _run_of(steps: Sequence[Step]) -> list[tuple[Geometric, int]]:
     """The leading geometric steps that fold: at most one bilinear resize, with no mirror before it."""
     run: list[tuple[Geometric, int]] = []
     for transform, draw in steps:
-        if not isinstance(transform, Geometric) or len(transform.flattened()) > 1:
+        if not isinstance(transform, Geometric) or not transform.folds or len(transform.flattened()) > 1:
             break
         late = any(earlier.scales or earlier.mirrors for earlier, _ in run)
         if transform.scales and (late or getattr(transform, "interpolation", Inter.BILINEAR) != Inter.BILINEAR):

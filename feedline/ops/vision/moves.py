@@ -83,6 +83,7 @@ class Geometric(ImageOp):
 
     scales: ClassVar[bool] = False  # whether its moves may hold a `Scale`, of which there may be one
     mirrors: ClassVar[bool] = False
+    folds: ClassVar[bool] = True  # whether the fused kernel knows its moves
 
     @property
     def keeps_rgb(self) -> bool:
@@ -91,7 +92,12 @@ class Geometric(ImageOp):
     def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         raise NotImplementedError
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        for move in self.moves(shape_of(image), rng):
-            image = move(image)
-        return image
+    def apply(self, *args: Any) -> Any:
+        """Several images, such as a photograph and its mask, move alike."""
+        *images, rng = args
+        shapes = [shape_of(image) for image in images]
+        if any(shape[:2] != shapes[0][:2] for shape in shapes):
+            raise ValueError(f"the images differ in size: {[shape[:2] for shape in shapes]}.")
+        for move in self.moves(shapes[0], rng):
+            images = [move(image) for image in images]
+        return images[0] if len(images) == 1 else tuple(images)

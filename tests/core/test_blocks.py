@@ -1,0 +1,149 @@
+import pickle
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from PIL import Image
+from support import digest, firsts, rows
+
+import feedline as ds
+from feedline.ops import arrow, columns, values
+from feedline.ops.block import Block
+
+DTYPES = st.sampled_from(["bool", "i1", "u2", "i4", "u8", "f2", "f4", "f8", "c8"])
+SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
+
+
+def texts(items, kind):
+    def make(shape):
+        count = int(np.prod(shape))
+        return st.lists(items, min_size=count, max_size=count).map(lambda flat: values.text(flat, kind).reshape(shape))
+
+    return SHAPES.flatmap(make)
+
+
+COLUMNS = st.one_of(
+    st.tuples(DTYPES, SHAPES).flatmap(lambda form: st.lists(arrays.arrays(*form), min_size=1, max_size=4)),
+    DTYPES.flatmap(lambda dtype: st.lists(arrays.arrays(dtype, SHAPES), min_size=1, max_size=4)),
+    st.lists(arrays.arrays(DTYPES, SHAPES), min_size=1, max_size=3),
+    st.lists(texts(st.text(st.characters(), max_size=4), str), min_size=1, max_size=4),
+    st.lists(texts(st.binary(max_size=4), bytes), min_size=1, max_size=4),
+    st.lists(st.dictionaries(st.text(max_size=2), arrays.arrays("i4", SHAPES), max_size=2), min_size=1, max_size=3),
+)
+
+
+def seen(column):
+    shown = [values.shown(value) for value in columns.rows(column)]
+    return [(digest(value), value.tolist() if values.kind(value) in ("string", "bytes") else 0) for value in shown]
+
+
+@given(COLUMNS, st.integers(0, 3))
+def test_a_column_survives_the_trip_wherever_blocks_end(column, cut):
+    block = Block({"a": column}, np.arange(3 * len(column), dtype=np.uint64).reshape(-1, 3))
+    parts = [block.take(slice(cut)), block.take(slice(cut, None))]
+    back = Block.concat([pickle.loads(pickle.dumps(part, protocol=5)) for part in parts])
+    assert seen(back.columns["a"]) == seen(column)
+    assert back.tags.tolist() == block.tags.tolist()
+
+
+def test_arrow_types():
+    images = np.zeros((2, 4, 5), np.uint8)
+    assert arrow.to_arrow(images).type == pa.fixed_shape_tensor(pa.uint8(), [4, 5])
+    assert np.shares_memory(arrow.from_arrow(arrow.to_arrow(images)), images)
+    assert arrow.to_arrow(values.text(["a", "b"])).type == pa.large_string()
+    assert arrow.to_arrow(values.text([b"a"])).type == pa.large_binary()
+    ragged = arrow.to_arrow([np.arange(2), np.arange(3)])
+    assert ragged.to_pylist() == [{"data": [0, 1], "shape": [2]}, {"data": [0, 1, 2], "shape": [3]}]
+
+
+def test_nul_bytes_survive(host):
+    items = [b"a\0\0", b"\0b", b""]
+    dataset = ds.GeneratorDataset(items, "x", shuffle=False).map(lambda x: x, python_multiprocessing=True)
+    assert [row[0].item() for row in dataset] == items
+    (batch,) = next(iter(dataset.batch(3)))
+    assert batch.dtype.kind == "S"
+    assert batch.asnumpy().tolist() == list(batch) == items
+
+
+@pytest.mark.parametrize(
+    ("given_value", "dtype", "expected"),
+    [
+        (np.float32(1.5), "float32", 1.5),
+        (3, "int64", 3),
+        (True, "bool", True),
+        (0.5, "float64", 0.5),
+        ([[1, 2]], "int64", [[1, 2]]),
+        (["a", "bc"], "<U2", ["a", "bc"]),
+        (Image.new("L", (2, 1), 7), "uint8", [[7, 7]]),
+        (torch.ones(2, requires_grad=True), "float32", [1, 1]),
+        (np.array([1], ">i4"), "int32", [1]),
+    ],
+)
+def test_what_a_source_may_give(given_value, dtype, expected):
+    (row,) = rows(ds.GeneratorDataset([(given_value,)], "x"))
+    assert (row["x"].dtype, row["x"].tolist()) == (np.dtype(dtype), expected)
+
+
+@pytest.mark.parametrize(("value", "named"), [(None, "None"), (object(), "object"), ([[1], [1, 2]], "differ in shape")])
+def test_what_a_source_may_not_give(value, named):
+    with pytest.raises(RuntimeError, match=f"GeneratorDataset.*row 0.*{named}"):
+        rows(ds.GeneratorDataset([(value,)], "x"))
+
+
+def test_shapes_do_not_depend_on_blocks(host):
+    shapes = [(8, 8)] * 20 + [(16, 16)] * 20 + [(0, 4), (1, 4), (3, 4)]
+    dataset = ds.GeneratorDataset([np.ones(s, "f4") for s in shapes], "x", shuffle=False, num_parallel_workers=2)
+    assert [(row[0].shape, row[0].dtype) for row in dataset] == [(shape, np.float32) for shape in shapes]
+    iterator = iter(dataset.batch(8))
+    assert [next(iterator)[0].shape for _ in range(2)] == [(8, 8, 8)] * 2
+    with pytest.raises(RuntimeError, match=r'"x".*\(8, 8\).*\(16, 16\).*padded_batch'):
+        next(iterator)
+
+
+def test_dict_columns(host):
+    items = [{"n": i, "s": f"r{i}", "other": range(0), "inner": {"v": [i, i]}, "none": None} for i in range(4)]
+    dataset = ds.GeneratorDataset(items, "d", shuffle=False, num_parallel_workers=2)
+    batch = next(iter(dataset.batch(2)))[0]
+    assert batch["n"].asnumpy().tolist() == [0, 1]
+    assert batch["s"].tolist() == ["r0", "r1"]
+    assert batch["inner"]["v"].tolist() == [[0, 0], [1, 1]]
+    assert batch["none"] == [None, None]
+    with pytest.raises(RuntimeError, match="keys"):
+        rows(ds.GeneratorDataset([{"a": 1}, {"b": 1}], "d").batch(2))
+
+
+def test_a_batch_is_the_users(host):
+    data = np.zeros((6, 300_000), np.float32)
+
+    def bump(x):
+        x += 1
+        return x
+
+    dataset = ds.NumpySlicesDataset(data, shuffle=False).map(bump, python_multiprocessing=True).repeat(4).batch(2)
+    held = []
+    for index, (batch,) in enumerate(dataset):
+        batch += index
+        held += [batch[1]] * (index % 2)  # a view keeps the batch's memory from being used again
+    assert [float(view.min()) for view in held] == [float(view.max()) for view in held] == [2, 4, 6, 8, 10, 12]
+    assert not data.any()
+
+
+def test_a_source_may_reuse_its_buffer():
+    def refill():
+        buffer = np.zeros(1, int)
+        for buffer[0] in range(5):
+            yield buffer
+
+    assert firsts(ds.GeneratorDataset(refill, "x").batch(5)) == [[[0], [1], [2], [3], [4]]]
+    assert firsts(ds.GeneratorDataset(refill(), "x").batch(5)) == [[[0], [1], [2], [3], [4]]]
+
+
+def test_a_column_of_over_two_gibibytes():
+    column = [np.zeros(2**30 + extra, np.uint8) for extra in (1, 2)]
+    column[1][-1] = 9
+    back = arrow.from_arrow(arrow.to_arrow(column))
+    assert [(len(value), value[-1]) for value in back] == [(2**30 + 1, 0), (2**30 + 2, 9)]
