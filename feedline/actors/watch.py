@@ -1,18 +1,14 @@
 """Where observers, such as the profiler, attach to runs."""
 
 import os
-import time
 import weakref
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from feedline.ops.meter import Meter, Span
+from feedline.ops.meter import Span
 
 if TYPE_CHECKING:
     from feedline.actors.scheduler import Run
     from feedline.actors.ticket import Task
-
-_REPORT_EVERY = 0.02  # seconds
 
 
 class Observer:
@@ -34,24 +30,3 @@ class Observer:
 observers: list[Observer] = []
 runs: "weakref.WeakSet[Run]" = weakref.WeakSet()
 os.register_at_fork(after_in_child=observers.clear)  # their threads stay behind, and may hold their locks
-
-
-def consuming(run: "Run", rows: Iterator[list[Any]], meter: Meter, waited: float) -> Iterator[list[Any]]:
-    """A parcel's rows, reported as they are taken: a slow trainer may spend minutes on one parcel."""
-    taken, due = 0, 0.0
-    while True:
-        meter.detailed = bool(observers)
-        if meter.detailed:
-            row = meter.next_row(rows)
-            taken += row is not None
-            if row is None or time.perf_counter() > due:
-                spans = meter.drain()
-                for observer in list(observers):
-                    observer.consumed(run, taken, waited, spans)
-                taken, waited, due = 0, 0.0, time.perf_counter() + _REPORT_EVERY
-        else:
-            row, waited = next(rows, None), 0.0
-        if row is None:
-            return
-        yield row
-        del row

@@ -1,3 +1,7 @@
 """Profiling and autotuning."""
 
-__all__: list[str] = []
+from feedline.profiling.session import Profile, profile, profile_program
+
+__all__ = ["Profile", "profile"]
+
+profile_program()

@@ -1,0 +1,174 @@
+"""Moves replicas and prefetch toward the bottleneck while a pipeline runs.
+
+It only resizes stages, which changes no batch. User code with one worker may keep state, so it keeps that one.
+"""
+
+import json
+import logging
+import math
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from feedline.actors import watch
+from feedline.actors.placement import Stage
+from feedline.actors.scheduler import Run
+from feedline.ops import settings
+from feedline.profiling import files
+from feedline.profiling.tally import Counts, Tallies, Tally, read, since
+
+log = logging.getLogger("feedline")
+
+FORMAT, VERSION = "feedline-autotune", 1
+_WINDOW = 0.6  # seconds between decisions
+_FED = 0.03  # a trainer that waits less than this share of its time needs nothing
+_BUSY, _IDLE = 0.7, 0.3
+_MOST_THREADS = 32
+_MOST_PREFETCH = 1024
+_HIRING = 10.0  # how long to wait for new replicas
+_PATIENCE = 30.0  # how long a number of replicas that did not help stays ruled out
+
+
+@dataclass
+class _Found:
+    """What is known of one pipeline. Its next run starts from this."""
+
+    prefetch: int
+    replicas: dict[int, int] = field(default_factory=dict)
+    ceilings: dict[int, tuple[int, float]] = field(default_factory=dict)  # a number of replicas, and until when
+    mark: Counts = field(default_factory=dict)
+    hiring_until: float = 0.0
+    filled: bool = False  # whether prefetch has held work back
+    trial: tuple[int, int, float] | None = None  # a stage that grew past the cores, its size and the rate before
+
+
+def _cores(stage: Stage, tally: Tally, number: int) -> int:
+    if not (stage.remote and tally.stages[number]["remote"]):
+        return settings.usable_cores()
+    from feedline.actors import pool
+
+    workers = pool.shared()
+    return max(1, workers.cores() // (1 if workers.private else files.world_size()))
+
+
+class Tuner(Tallies):
+    def __init__(self) -> None:
+        super().__init__()
+        self._found: dict[Tally, _Found] = {}
+
+    def tally(self, run: Run) -> Tally | None:
+        return super().tally(run) if run.settings.autotune and not run.settings.debug else None
+
+    def ticked(self, run: Run) -> None:
+        with self.lock:
+            if (tally := self.tally(run)) is None:
+                return
+            super().ticked(run)
+            if tally not in self._found:
+                self._found = {one: found for one, found in self._found.items() if one.key in self.tallies}
+                self._found[tally] = _Found(run.issuer.prefetch)
+                self._save(run)
+            found = self._found[tally]
+            found.filled |= run.issuer.ready_rows >= run.issuer.prefetch
+            before = found.prefetch, dict(found.replicas)
+            if (window := self._window(run, tally, found)) is not None:
+                self._decide(run, tally, found, window)
+            run.issuer.prefetch = found.prefetch
+            for number, replicas in found.replicas.items():
+                run.dispatcher.crews[run.plan.stages[number]].resize(replicas)
+            if before != (found.prefetch, found.replicas):
+                log.info("Autotune: prefetch %d, replicas by stage %s.", found.prefetch, found.replicas)
+                found.hiring_until = time.monotonic() + _HIRING
+                self._save(run)
+
+    def _window(self, run: Run, tally: Tally, found: _Found) -> Counts | None:
+        """The counts since the last decision took effect, once there are enough for the next."""
+        counts, crews = tally.counts(), [run.dispatcher.crews[stage] for stage in run.plan.stages]
+        hiring = time.monotonic() < found.hiring_until
+        if hiring and all(crews[number].replicas == replicas for number, replicas in found.replicas.items()):
+            found.hiring_until = 0.0
+        window = since(counts, found.mark)
+        loop, batches = read(window, "loop"), run.settings.autotune_interval
+        if hiring or not read(found.mark, "loop")["rows"]:
+            found.mark = counts
+        elif loop["rows"] >= batches if batches else loop["rows"] >= 2 and loop["seconds"] >= _WINDOW:
+            found.mark = counts
+            return window
+        return None
+
+    def _decide(self, run: Run, tally: Tally, found: _Found, window: Counts) -> None:
+        loop = read(window, "loop")
+        seconds = max(loop["seconds"], 1e-9)
+        rate, waits = loop["rows"] / seconds, loop["waited"] / seconds >= _FED
+        trial, found.trial = found.trial, None
+        if trial is not None and waits and rate < 1.05 * trial[2]:  # more threads only queue for the GIL, or the disk
+            found.replicas[trial[0]] = trial[1]
+            found.ceilings[trial[0]] = trial[1], time.monotonic() + _PATIENCE
+            return
+        if not waits:
+            return
+        if found.filled and found.prefetch < _MOST_PREFETCH and 2 * run.issuer.ready_bytes <= run.dispatcher.budget:
+            found.prefetch, found.filled = min(_MOST_PREFETCH, 4 * found.prefetch), False
+        sizes = [run.dispatcher.crews[stage].replicas for stage in run.plan.stages]
+        loads = [read(window, f"stage {number}")["busy"] / seconds / max(size, 1) for number, size in enumerate(sizes)]
+        if max(loads, default=0.0) < _BUSY:
+            return
+        for number, stage in enumerate(run.plan.stages):
+            if stage.ordered:
+                continue
+            size, cores = sizes[number], _cores(stage, tally, number)
+            if loads[number] < _IDLE:
+                wanted = min(size, max(1, math.ceil(2 * loads[number] * size)))
+            elif loads[number] >= _BUSY:
+                ceiling, until = found.ceilings.get(number, (0, 0.0))
+                wanted = self._useful(stage, tally, number, window, cores)
+                wanted = min(wanted, max(cores, 4 * size), ceiling if time.monotonic() < until else wanted)
+                if wanted > max(size, cores):
+                    found.trial = number, size, rate
+            else:
+                continue
+            if wanted != size:
+                found.replicas[number] = wanted
+
+    def _useful(self, stage: Stage, tally: Tally, number: int, window: Counts, cores: int) -> int:
+        """The replicas that would fill the cores. Only user code that sleeps needs more than one for each."""
+        steps = [read(window, f"step {at}") for at, step in enumerate(tally.steps) if step["stage"] == number]
+        cpu, asleep = sum(step["cpu"] for step in steps), sum(step["asleep"] for step in steps)
+        if not stage.user_code or asleep < cpu / 4:
+            return cores
+        return min(math.ceil(cores * (cpu + asleep) / max(cpu, 1e-9)), 4 * cores if stage.remote else _MOST_THREADS)
+
+    def _save(self, run: Run) -> None:
+        if run.settings.autotune_prefix is None:
+            return
+        pipelines = [
+            {
+                "prefetch_size": found.prefetch,
+                "stages": [
+                    {
+                        "ops": [
+                            {"name": op["name"], "where": op["where"]} for op in tally.ops if op["stage"] == number
+                        ],
+                        "num_parallel_workers": found.replicas.get(number, stage["replicas"]),
+                    }
+                    for number, stage in enumerate(tally.stages)
+                ],
+            }
+            for tally, found in self._found.items()
+        ]
+        path = Path(f"{run.settings.autotune_prefix}_{files.rank()}.json")
+        try:
+            files.write(path, json.dumps({"format": FORMAT, "version": VERSION, "pipelines": pipelines}, indent=2))
+        except OSError as error:  # no reason to stop the training
+            log.warning("Autotune could not write %s: %s", path, error)
+
+
+def switch(enable: bool) -> None:
+    """Start or stop tuning. Runs keep the sizes that they have reached."""
+    prefix = settings.current.autotune_prefix
+    watch.observers[:] = [observer for observer in watch.observers if not isinstance(observer, Tuner)]
+    if enable and prefix is not None and not Path(f"{prefix}_").parent.is_dir():
+        settings.current.autotune, settings.current.autotune_prefix = False, None
+        raise RuntimeError(f"set_enable_autotune: the folder of filepath_prefix {prefix!r} does not exist.")
+    if enable:
+        watch.observers.append(Tuner())

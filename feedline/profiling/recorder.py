@@ -1,0 +1,143 @@
+"""Records a profile: the tallies, the samplers' figures, a timeline and the latest spans, all of bounded size."""
+
+import collections
+import os
+import threading
+import time
+
+from feedline.actors import watch
+from feedline.actors.scheduler import Run
+from feedline.actors.ticket import Task
+from feedline.ops import meter, settings
+from feedline.ops.meter import Span
+from feedline.profiling.files import FORMAT, VERSION, rank, world_size
+from feedline.profiling.nodes import HERE, Nodes
+from feedline.profiling.outline import Record
+from feedline.profiling.tally import Tallies
+from feedline.profiling.trace import Event
+
+MOST_SAMPLES = 512
+MOST_EVENTS = 50_000
+_PROBE = 0.04  # seconds between looks at the GIL
+_PLOTTED = ("cpu", "rows", "waited", "clock", "ready", "held", "queue")
+
+
+class Timeline:
+    """Samples of counters that only grow. When it is full every other one goes, which loses detail but no amount."""
+
+    def __init__(self) -> None:
+        self._kept: list[Record] = []
+        self._latest: Record | None = None
+        self._stride, self._count = 1, 0
+
+    def add(self, sample: Record) -> None:
+        self._latest = sample
+        if self._count % self._stride == 0:
+            self._kept.append(sample)
+            if len(self._kept) > MOST_SAMPLES:
+                self._kept, self._stride = self._kept[::2], 2 * self._stride
+        self._count += 1
+
+    def samples(self) -> list[Record]:
+        return self._kept + [self._latest] if self._latest and self._latest is not self._kept[-1] else list(self._kept)
+
+
+class Recorder(Tallies):
+    """Records from its creation until `stop`."""
+
+    def __init__(self) -> None:
+        self._nodes = Nodes()
+        super().__init__()
+        self.events: collections.deque[Event] = collections.deque(maxlen=MOST_EVENTS)
+        self._started, self._interval = time.time(), settings.current.sampling_interval / 1000
+        self._timeline = Timeline()
+        self._here = HERE  # Ray's id of this node, once a worker has answered
+        self._sampled = self.began
+        self._stopping = threading.Event()
+        self._note()
+        self._thread = threading.Thread(target=self._loop, name="feedline-profiler", daemon=True)
+        self._thread.start()
+        watch.observers.append(self)
+
+    def stop(self) -> None:
+        if self in watch.observers:  # a forked child has the object, but not its thread
+            watch.observers.remove(self)
+            self._stopping.set()
+            self._thread.join()
+            self.sample(last=True)
+            with self.lock:
+                self._runs.clear()
+
+    def _loop(self) -> None:
+        while not self._stopping.is_set():
+            before = meter.sleeps()
+            time.sleep(min(_PROBE, self._interval))
+            held = meter.sleeps() - before > 1  # on waking, this thread had to wait once more: for the GIL
+            with self.lock:
+                for tally in self.running():
+                    tally.add("loop", probes=1, gil=held)
+            if time.perf_counter() - self._sampled >= self._interval:
+                self.sample()
+
+    def sample(self, last: bool = False) -> None:
+        self._sampled = time.perf_counter()
+        self._nodes.sample(last)
+        self._note()
+
+    def _note(self) -> None:
+        with self.lock:
+            counts = {
+                f"{tally.number} {part}": {name: values[name] for name in _PLOTTED if name in values}
+                for tally in self.tallies.values()
+                for part, values in tally.counts().items()
+                if not part.startswith("op ")
+            }
+            self._timeline.add({"time": self._sampled - self.began, **self._nodes.totals(), "counts": counts})
+
+    def task_done(self, run: Run, task: Task) -> None:
+        if task.receipt is not None and task.receipt.node:
+            from feedline.actors import pool
+
+            workers = pool.shared()
+            self._here, cores = workers.here, 0 if workers.private else workers.cores()
+            with self.lock:
+                if (tally := self.tally(run)) is not None:
+                    tally.cluster_cores = cores
+        super().task_done(run, task)
+
+    def measured(self, span: Span, step: Record, task: Task | None) -> None:
+        node, pid = (task.receipt.node, task.receipt.pid) if task and task.receipt else (HERE, os.getpid())
+        worker, node = pid if node else None, HERE if node == self._here else node
+        self._nodes.worked(node, worker, span.cpu)
+        self.events.append(Event(step["name"], node, pid, span.thread, span.start, span.wall, span.cpu, span.rows))
+
+    def consumed(self, run: Run, rows: int, waited: float, spans: list[Span]) -> None:
+        with self.lock:
+            if waited and spans and self.tally(run) is not None:
+                start, thread = min(span.start for span in spans) - waited, threading.get_native_id()
+                self.events.append(Event("wait", HERE, os.getpid(), thread, start, waited, 0.0, 0))
+            super().consumed(run, rows, waited, spans)
+
+    def closed(self, run: Run) -> None:
+        counted = run in self._runs
+        super().closed(run)
+        if counted and not threading.main_thread().is_alive():  # Ray's processes are about to go, uncounted
+            self.sample(last=True)
+
+    def record(self) -> Record:
+        """Everything but the spans, as JSON data."""
+        if not self._stopping.is_set():
+            self.sample()
+        with self.lock:
+            return {
+                "format": FORMAT,
+                "version": VERSION,
+                "rank": rank(),
+                "world_size": world_size(),
+                "started": self._started,
+                "seconds": self._sampled - self.began,
+                "cores": settings.usable_cores(),
+                "pipelines": [tally.record() for tally in self.tallies.values() if tally.steps],
+                "nodes": self._nodes.record(),
+                "timeline": self._timeline.samples(),
+            }

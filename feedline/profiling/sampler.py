@@ -1,0 +1,109 @@
+"""The profiling actor: psutil's view of one node, and of the pipeline's processes on it."""
+
+import collections
+import contextlib
+import os
+from typing import NamedTuple
+
+import psutil
+
+
+class Use(NamedTuple):
+    """What one process has used since the last sample. `memory` is its resident bytes, less the shared ones."""
+
+    pid: int
+    created: float
+    role: str
+    name: str
+    user: float
+    system: float
+    iowait: float
+    switches: int
+    memory: int
+
+
+class Sample(NamedTuple):
+    """One node since the last sample. `busy` and `iowait` are seconds, summed over its cores."""
+
+    host: str
+    cores: int
+    busy: float
+    iowait: float
+    switches: int
+    memory_used: int
+    memory_total: int
+    processes: list[Use]
+
+
+class _Tracked:
+    def __init__(self, process: psutil.Process) -> None:
+        self.process = process
+        self.last = [0.0] * 6  # user, system, I/O wait, switches, then user and system of the children that ended
+        self.counted = [0.0, 0.0]  # the part of those last two that was seen while the children lived
+
+
+class Sampler:
+    """Lives on a thread in the user's process, and in a Ray actor on every other node."""
+
+    def __init__(self, since: float, own_tree: bool) -> None:
+        self._since, self._own_tree = since, own_tree
+        self._parents: dict[int, int] = {}
+        self._tracked: dict[int, _Tracked] = {}
+        self._node = self._node_counters()
+
+    @staticmethod
+    def _node_counters() -> tuple[float, float, int]:
+        times = psutil.cpu_times()._asdict()
+        busy = sum(times.get(name, 0.0) for name in ("user", "nice", "system", "irq", "softirq"))
+        return busy, times.get("iowait", 0.0), psutil.cpu_stats().ctx_switches
+
+    def _roles(self, workers: dict[int, float]) -> dict[int, str]:
+        """The processes to follow. Only new ones are asked for their parent: a host may have thousands."""
+        known, self._parents = self._parents, {}
+        children = collections.defaultdict(list)
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                self._parents[pid] = known[pid] if pid in known else psutil.Process(pid).ppid()
+                children[self._parents[pid]].append(pid)
+        roles: dict[int, str] = {}
+        for role, pending in (("worker", list(workers)), ("other", [os.getpid()] * self._own_tree)):
+            while pending:
+                if (pid := pending.pop()) in self._parents and pid not in roles:
+                    roles[pid] = "trainer" if pid == os.getpid() else role
+                    pending += children[pid]
+        return roles
+
+    def _use(self, pid: int, role: str, known_cpu: float) -> Use:
+        first = pid not in self._tracked
+        tracked = self._tracked[pid] = _Tracked(psutil.Process(pid)) if first else self._tracked[pid]
+        process = tracked.process
+        with process.oneshot():
+            times, memory, name = process.cpu_times(), process.memory_info(), process.name()
+            now = [times.user, times.system, getattr(times, "iowait", 0.0), sum(process.num_ctx_switches())]
+            now += [times.children_user, times.children_system]
+        if first and process.create_time() < self._since:
+            tracked.last = [now[0] - known_cpu, *now[1:]]
+        user, system, iowait, switches, *ended = (new - old for new, old in zip(now, tracked.last))
+        seen = list(map(min, ended, tracked.counted))
+        tracked.last, tracked.counted = now, [counted - part for counted, part in zip(tracked.counted, seen)]
+        user, system = user + ended[0] - seen[0], system + ended[1] - seen[1]
+        private = memory.rss - getattr(memory, "shared", 0)
+        return Use(pid, process.create_time(), role, name, user, system, iowait, int(switches), private)
+
+    def sample(self, workers: dict[int, float]) -> Sample:
+        """`workers` has each worker's CPU seconds in ops since the last call, which an older process starts from."""
+        parents = self._parents
+        roles = self._roles(workers)
+        for pid in self._tracked.keys() - roles.keys():
+            last = self._tracked.pop(pid).last
+            if (parent := self._tracked.get(parents.get(pid, 0))) is not None:
+                parent.counted = [parent.counted[0] + last[0] + last[4], parent.counted[1] + last[1] + last[5]]
+        uses = []
+        for pid, role in roles.items():
+            with contextlib.suppress(psutil.Error):
+                uses.append(self._use(pid, role, workers.get(pid, 0.0)))
+        before, self._node = self._node, self._node_counters()
+        busy, iowait, switches = (new - old for new, old in zip(self._node, before))
+        memory = psutil.virtual_memory()
+        used, cores = memory.total - memory.available, os.cpu_count() or 1
+        return Sample(os.uname().nodename, cores, busy, iowait, int(switches), used, memory.total, uses)

@@ -1,0 +1,218 @@
+"""The counters of each pipeline, which reports and autotuning both read. They only grow, so any two give a window."""
+
+import collections
+import heapq
+import threading
+import time
+from collections.abc import Iterator
+
+from feedline.actors import watch
+from feedline.actors.planner import Plan
+from feedline.actors.scheduler import Run
+from feedline.actors.ticket import Task
+from feedline.ops.meter import Span
+from feedline.profiling import outline
+from feedline.profiling.outline import Record
+
+# By "loop", "stage N", "step N" or "op N", and then by what is counted.
+Counts = dict[str, dict[str, float]]
+
+_MOST_PIPELINES = 16
+_MOST_SETUPS = 4096
+_SLOWEST = 20
+_STEADY = 1.0  # seconds that make a window worth judging
+
+
+def since(counts: Counts, earlier: Counts) -> Counts:
+    return {
+        part: {name: value - earlier.get(part, {}).get(name, 0) for name, value in values.items()}
+        for part, values in counts.items()
+    }
+
+
+def read(counts: Counts, part: str) -> dict[str, float]:
+    """One part's counters, with 0 for those that never moved."""
+    return collections.defaultdict(float, counts.get(part, {}))
+
+
+class Tally:
+    """One pipeline, over all its runs."""
+
+    def __init__(self, plan: Plan, number: int) -> None:
+        self.number, self.key, self.unit = number, outline.key(plan), outline.unit(plan)
+        self.ops, self.stages = outline.ops(plan), outline.stages(plan)
+        self.steps: list[Record] = []
+        self.cluster_cores = 0
+        self._counts: Counts = collections.defaultdict(lambda: collections.defaultdict(float))
+        self._numbers: dict[tuple[int, str, int | None], int] = {}
+        self._slowest: list[tuple[float, int, str]] = []
+        self._setups: set[tuple[int, ...]] = set()
+        self._changed = True
+        self._marks: list[Counts] = []  # at the first row, and at the first rows after the latest changes of workers
+
+    def add(self, part: str, **amounts: float) -> None:
+        counters = self._counts[part]
+        for name, amount in amounts.items():
+            counters[name] += amount
+
+    def counts(self) -> Counts:
+        return {part: dict(values) for part, values in self._counts.items()}
+
+    @property
+    def seconds(self) -> float:
+        return self._counts["loop"]["seconds"]
+
+    def charge(self, plan: Plan, spans: list[Span]) -> Iterator[tuple[Span, Record]]:
+        """Add spans to their steps, and yield each with its step."""
+        turns: collections.Counter[tuple[int, str]] = collections.Counter()
+        for span in spans:
+            if span.output is not None:
+                self.add(f"op {span.op}", rows=span.output[0], bytes=span.output[1])
+            if not span.start:
+                continue
+            places = outline.namesakes(plan, span.op, span.step)
+            index = places[turns[span.op, span.step] % len(places)] if places else None
+            turns[span.op, span.step] += span.rows > 0  # an attempt at the whole block may come before the rows
+            number = self._numbers.setdefault((span.op, span.step, index), len(self.steps))
+            if number == len(self.steps):
+                step = outline.step(plan, span.op, span.step, index)
+                twins = sum(other["name"].split(" #")[0] == step["name"] for other in self.steps)
+                self.steps.append(step | {"name": step["name"] + f" #{twins + 1}" * (twins > 0)})
+            phases = {f"phase {name}": seconds for name, seconds in span.phases.items()}
+            asleep = max(0.0, span.wall - span.cpu - span.queued)
+            self.add(f"step {number}", cpu=span.cpu, system=span.system, wall=span.wall, rows=span.rows)
+            self.add(f"step {number}", queued=span.queued, asleep=asleep, **phases)
+            for seconds, tag in span.slowest:
+                if len(self._slowest) < _SLOWEST or seconds > self._slowest[0][0]:
+                    self._note_slow(seconds, number, plan.row_name(tag))
+            yield span, self.steps[number]
+
+    def _note_slow(self, seconds: float, step: int, row: str) -> None:
+        seconds = max([seconds, *(known[0] for known in self._slowest if known[1:] == (step, row))])
+        others = [known for known in self._slowest if known[1:] != (step, row)]
+        self._slowest = heapq.nlargest(_SLOWEST, [*others, (seconds, step, row)])[::-1]
+
+    def worked(self, stage: int, replicas: int, pid: int, remote: bool) -> None:
+        """Note who works for a stage. A worker or a number of them that is new starts a new steady window."""
+        self.stages[stage] |= {"replicas": replicas, "remote": remote}
+        if (stage, replicas, pid) not in self._setups:
+            self._changed = True
+            if len(self._setups) >= _MOST_SETUPS:
+                self._setups.clear()
+            self._setups.add((stage, replicas, pid))
+
+    def delivered(self) -> None:
+        if self._changed:
+            self._changed = False
+            self._marks = [*self._marks[:1], *self._marks[1:][-6:], self.counts()]
+
+    def record(self) -> Record:
+        """`steady` leaves out the start: the wait for the first row and for workers."""
+        total = self.counts()
+        windows = [since(total, mark) for mark in self._marks]
+        windows = [window for window in windows if window["loop"]["rows"] >= 2]
+        enough = min(_STEADY, self.seconds / 2)
+        steady = [window for window in windows if window["loop"]["seconds"] >= enough][-1:] or windows[:1] or [total]
+        return {
+            "number": self.number,
+            "unit": self.unit,
+            "cluster_cores": self.cluster_cores,
+            "ops": self.ops,
+            "stages": [dict(stage) for stage in self.stages],
+            "steps": list(self.steps),
+            "total": total,
+            "steady": steady[0],
+            "slowest": [{"seconds": took, "step": step, "row": row} for took, step, row in self._slowest[::-1]],
+        }
+
+
+class _Progress:
+    """Where the counting of one run stands."""
+
+    def __init__(self, tally: Tally) -> None:
+        self.tally = tally
+        self.ticked = time.perf_counter()
+        self.consumed: tuple[float, int, float] | None = None  # when, on which thread, and that thread's CPU clock
+        self.ready: int | None = None
+
+
+class Tallies(watch.Observer):
+    """Counts every run that gives rows to a user."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()  # taken after a run's own lock, never before
+        self.tallies: dict[str, Tally] = {}
+        self.began = time.perf_counter()
+        self._runs: dict[Run, _Progress] = {}
+        self._seen = 0
+
+    def _progress(self, run: Run) -> _Progress | None:
+        if run not in self._runs:
+            if run.plan.counting or run.settings.peeking or run.closed:
+                return None
+            if (key := outline.key(run.plan)) not in self.tallies:
+                if len(self.tallies) >= _MOST_PIPELINES:
+                    running = [progress.tally for progress in self._runs.values()]
+                    del self.tallies[min(self.tallies.values(), key=lambda one: (one in running, one.seconds)).key]
+                self._seen += 1
+                self.tallies[key] = Tally(run.plan, self._seen)
+            self._runs[run] = _Progress(self.tallies[key])
+        return self._runs[run]
+
+    def tally(self, run: Run) -> Tally | None:
+        return None if (progress := self._progress(run)) is None else progress.tally
+
+    def running(self) -> set[Tally]:
+        return {progress.tally for progress in self._runs.values()}
+
+    def measured(self, span: Span, step: Record, task: Task | None) -> None:
+        """Called for each span, with its task unless it is the consumer's."""
+
+    def task_done(self, run: Run, task: Task) -> None:
+        receipt = task.receipt
+        with self.lock:
+            if receipt is None or not receipt.spans or (tally := self.tally(run)) is None:
+                return
+            stage = run.plan.stages.index(task.stage)
+            tally.worked(stage, run.dispatcher.crews[task.stage].replicas, receipt.pid, bool(receipt.node))
+            tally.add(f"stage {stage}", busy=receipt.seconds)
+            for span, step in tally.charge(run.plan, receipt.spans):
+                self.measured(span, step, task)
+
+    def consumed(self, run: Run, rows: int, waited: float, spans: list[Span]) -> None:
+        now, thread, cpu = time.perf_counter(), threading.get_ident(), time.thread_time()
+        with self.lock:
+            if (progress := self._progress(run)) is None:
+                return
+            tally, ready = progress.tally, run.issuer.ready_rows
+            for span, step in tally.charge(run.plan, spans):
+                self.measured(span, step, None)
+            working = sum(span.wall for span in spans)
+            last = progress.consumed or (max(self.began, now - waited - working), 0, 0.0)
+            own_cpu = max(0.0, cpu - last[2] - sum(span.cpu for span in spans)) if last[1] == thread else 0.0
+            made = rows + ready - (ready if progress.ready is None else progress.ready)
+            tally.add("loop", seconds=now - last[0], waited=min(waited, now - last[0]), working=working)
+            tally.add("loop", rows=rows, made=made, cpu=own_cpu)
+            progress.consumed, progress.ready = (now, thread, cpu), ready
+            tally.delivered()
+
+    def ticked(self, run: Run) -> None:
+        with self.lock:
+            if (progress := self._progress(run)) is None:
+                return
+            tally, issuer, now = progress.tally, run.issuer, time.perf_counter()
+            took, progress.ticked = now - progress.ticked, now
+            tally.add("loop", clock=took, ready=took * issuer.ready_rows, held=took * issuer.held_bytes)
+            queues = [run.dispatcher.queues[stage] for stage in run.plan.stages]
+            backlog = [sum(not (task.waiting or task.ticket.dropped) for _, task in queue) for queue in queues]
+            for number, stage in enumerate(run.plan.stages):
+                later = any(number in other["after"] and tasks for other, tasks in zip(tally.stages, backlog))
+                starved = bool(tally.stages[number]["after"]) and not (issuer.ready or later)
+                offered = took * run.dispatcher.crews[stage].replicas
+                tally.add(f"stage {number}", offered=offered, queue=took * backlog[number], starved=took * starved)
+
+    def closed(self, run: Run) -> None:
+        with self.lock:
+            if run in self._runs:
+                Tallies.ticked(self, run)
+                del self._runs[run]

@@ -1,0 +1,244 @@
+"""Which op limits a pipeline, why, what to change, and the rate to expect afterwards.
+
+The model: a pipeline runs at the lowest of what each stage's replicas, the cores, the GIL and the trainer allow.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from feedline.ops.meter import CONSUMER
+from feedline.profiling.outline import Record
+from feedline.profiling.tally import Counts, read
+
+_FED = 0.1  # a trainer that waits less than this share of its time is the limit itself
+_BUSY = 0.5  # the share of its time below which a stage is no limit
+_GIL_HELD = 0.6
+_WORTH = 1.15  # the gain that makes a change worth advising
+_OVERHEAD = 1.08  # CPU in all, per CPU second in ops
+_MOST_WAITERS = 16
+_DECODED = 6  # a guess at a decoded image's bytes per byte of its file
+_CACHE_SPEED = 1e9  # bytes per CPU second
+_CAUSES = {"cpu": "by CPU", "io": "by waiting for I/O", "gil": "by the GIL"}
+
+
+def figure(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
+
+
+@dataclass(frozen=True)
+class _Cost:
+    """One step's seconds for each row that the pipeline gives."""
+
+    step: Record = field(compare=False)
+    cpu: float
+    asleep: float
+    queued: float
+    later_phases: float
+
+    @property
+    def time(self) -> float:
+        return self.cpu + self.asleep
+
+
+@dataclass(frozen=True)
+class _Model:
+    costs: list[_Cost]
+    replicas: dict[int, int]
+    cores: float
+    loop_time: float  # per row, as are the next two
+    loop_cpu: float
+    gil: float
+
+    def stage_time(self, stage: int | None) -> float:
+        return sum(cost.time for cost in self.costs if cost.step["stage"] == stage)
+
+    def rate(self) -> float:
+        cpu = _OVERHEAD * sum(cost.cpu for cost in self.costs) + self.loop_cpu
+        stages = [self.stage_time(stage) / replicas for stage, replicas in self.replicas.items()]
+        return 1 / max(cpu / self.cores, self.loop_time, self.gil, *stages, 1e-9)
+
+    def but(self, **changes: Any) -> "_Model":
+        return dataclasses.replace(self, **changes)
+
+    def with_replicas(self, stage: int, count: int) -> "_Model":
+        return self.but(replicas=self.replicas | {stage: count})
+
+
+class _Advice(NamedTuple):
+    text: str
+    rate: float | None
+    change: dict[str, Any]  # arguments for the op, where that is all it takes
+
+
+def _arguments(change: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in change.items())
+
+
+class _Judge:
+    def __init__(self, pipeline: Record, record: Record) -> None:
+        self.pipeline, self.stages = pipeline, pipeline["stages"]
+        self.counts: Counts = pipeline["steady"]
+        self.loop = loop = read(self.counts, "loop")
+        self.seconds, rows = max(loop["seconds"], 1e-9), max(loop["rows"], 1)
+        self.rate, self.waiting = loop["rows"] / self.seconds, loop["waited"] / self.seconds
+        self.gil_held = loop["gil"] / loop["probes"] if loop["probes"] else 0.0
+        self.here = record["nodes"][0]
+        self.cores = pipeline["cluster_cores"] or record["cores"]
+        # Where most rows were made before the window began, the window says little of what a row costs.
+        self.priced: Counts = self.counts if loop["made"] >= rows / 2 else pipeline["total"]
+        self.made = max(read(self.priced, "loop")["made"], 1)
+        costs = [self._cost(number, step) for number, step in enumerate(pipeline["steps"])]
+        self.local = [cost for cost in costs if self._is_local(cost.step["stage"])]
+        holding = sum(cost.cpu + cost.queued for cost in self.local) * self.rate
+        self.gil_bound = self.gil_held >= _GIL_HELD and holding >= _BUSY
+        if self.gil_bound:  # most of what looked like sleep was a wait for the GIL
+            awake = [dataclasses.replace(cost, asleep=cost.asleep * (1 - self.gil_held)) for cost in self.local]
+            costs, self.local = awake + [cost for cost in costs if not self._is_local(cost.step["stage"])], awake
+        self.foreign = max(0.0, self.here["busy"] - self.here["cpu"]) / max(self.here["seconds"], 1e-9)
+        used = sum(cost.cpu for cost in costs) * self.rate
+        free = self.cores if pipeline["cluster_cores"] else min(self.cores, self.here["cores"] - self.foreign)
+        in_process = sum(cost.cpu for cost in self.local) + loop["cpu"] / rows
+        self.model = _Model(
+            costs,
+            {number: stage["replicas"] for number, stage in enumerate(self.stages)},
+            max(free, used, 0.1),
+            (self.seconds - loop["waited"]) / rows,
+            loop["cpu"] / rows,
+            min(self.gil_held * self.seconds / rows, in_process),
+        )
+
+    def _is_local(self, stage: int | None) -> bool:
+        return stage is not None and not self.stages[stage]["remote"]
+
+    def _cost(self, number: int, step: Record) -> _Cost:
+        counts, rows = (self.counts, max(self.loop["rows"], 1)) if step["stage"] is None else (self.priced, self.made)
+        used = read(counts, f"step {number}")
+        phases = sum(seconds for name, seconds in used.items() if name.startswith("phase "))
+        return _Cost(step, used["cpu"] / rows, used["asleep"] / rows, used["queued"] / rows, phases / rows)
+
+    def _load(self, stage: int) -> float:
+        return read(self.priced, f"stage {stage}")["busy"] / self.made * self.rate / self.stages[stage]["replicas"]
+
+    def verdict(self) -> Record:
+        staged = [cost for cost in self.model.costs if cost.step["stage"] is not None]
+        if self.waiting < _FED or not staged:
+            return self._in_the_loop()
+        stage = max({cost.step["stage"] for cost in staged}, key=self._load)
+        worst = max((cost for cost in staged if cost.step["stage"] == stage), key=lambda cost: cost.time)
+        cause = "io" if worst.asleep > worst.cpu else "cpu"
+        if self.gil_bound and self._is_local(stage):
+            worst = max(self.local, key=lambda cost: cost.cpu)
+            stage = worst.step["stage"]
+            rivals = sum(cost.cpu for cost in self.local if cost.step["stage"] != stage) + self.model.loop_cpu
+            cause = "gil" if self.stages[stage]["replicas"] > 1 or rivals > 0.15 * worst.cpu else "cpu"
+        elif self._load(stage) < _BUSY:
+            text = (
+                "if rows come in bursts, raise config.set_prefetch_size and config.set_memory_budget; "
+                "if they are tiny, use larger batches; a sampler or a sync_wait may also hold them back"
+            )
+            opening = f"No op is busy even half the time, {worst.step['name']} the most, at {self._speed(self.rate)}"
+            return self._say(worst.step["name"], "idle", opening, _Advice(text, None, {}))
+        advice = next(
+            (one for one in self._remedies(worst, cause) if (one.rate or 0) >= _WORTH * self.rate), None
+        ) or self._last_resort(worst, cause)
+        return self._blame(worst, cause, advice)
+
+    def _in_the_loop(self) -> Record:
+        own = [cost for cost in self.model.costs if cost.step["stage"] is None]
+        if own and self.loop["working"] > (self.seconds - self.loop["waited"]) / 2:
+            worst = max(own, key=lambda cost: cost.time)
+            if worst.step["op"] == CONSUMER and worst.step["offloads"]:
+                advice = _Advice("pass offload=True to the map with Normalize and use to_device", None, {})
+            else:
+                advice = _Advice("it runs on the trainer's thread, so send fewer bytes or use larger batches", None, {})
+            return self._blame(worst, "cpu", advice)
+        alone = self.model.but(loop_time=sum(cost.cpu for cost in own), loop_cpu=0.0, gil=0.0)
+        opening = (
+            f"The consumer limits the rate to {self._speed(self.rate)}, and waits for data {self.waiting:.0%} of the "
+            "time"
+        )
+        advice = _Advice("leave the pipeline as it is and speed up the training step", max(alone.rate(), self.rate), {})
+        return self._say("consumer", "consumer", opening, advice, "up to")
+
+    def _remedies(self, worst: _Cost, cause: str) -> Iterator[_Advice]:
+        """Changes to the op, the least intrusive first."""
+        step, model = worst.step, self.model
+        stage, scaling = step["stage"], step["scaling"]
+        user_code, local = self.stages[stage]["user_code"], self._is_local(stage)
+        moves = scaling in ("processes", "indexing") and (not local or cause != "io" or self.gil_held >= _GIL_HELD)
+        if moves and local:
+            model = model.but(gil=max(0.0, model.gil - sum(c.cpu for c in self.local if c.step["stage"] == stage)))
+        count = self.cores
+        if cause == "io" and user_code:
+            most = min(_MOST_WAITERS, 4 * self.cores) if moves else _MOST_WAITERS
+            needed = model.with_replicas(stage, most).rate() * model.stage_time(stage)
+            count = min(most, math.ceil(1.25 * needed))
+        change: dict[str, Any] = {"num_parallel_workers": count}
+        if scaling in ("processes", "indexing") and local:
+            change["python_multiprocessing"] = moves
+        rate = model.with_replicas(stage, count).rate()
+        if scaling == "indexing":
+            text = f"one thread reads an iterable, so give it __getitem__ and __len__ and pass {_arguments(change)}"
+            yield _Advice(text, rate, change)
+        elif scaling != "nothing":
+            yield _Advice(f"pass {_arguments(change)} to it", rate, change)
+        if step["cacheable"]:
+            yield from self._caching(worst)
+
+    def _caching(self, worst: _Cost) -> Iterator[_Advice]:
+        step, total = worst.step, self.pipeline["total"]
+        split = step["cacheable"] == "decode"
+        given = read(total, f"op {step['below'][0] if split else step['op']}")
+        nbytes = given["bytes"] * (_DECODED if split else 1)
+        size = nbytes / max(given["rows"], 1) * step["source_rows"]
+        if not 0 < size < self.here["memory_total"] / 2:
+            return
+        order = [cost.step for cost in self.model.costs]
+        saved = [one for one in order[: order.index(step) + 1] if one["op"] in step["below"]]
+        reading = nbytes / max(read(total, "loop")["made"], 1) / _CACHE_SPEED + worst.later_phases * split
+        costs = [cost for cost in self.model.costs if cost.step not in saved] + [_Cost(step, reading, 0.0, 0.0, 0.0)]
+        place = "put Decode in a map of its own, pass cache=DatasetCache() to that" if split else ""
+        text = f"{place or 'pass cache=DatasetCache() to it'} (about {size / 2**20:,.0f} MiB, filled by one epoch)"
+        yield _Advice(text, self.model.but(costs=costs).rate(), {})
+
+    def _last_resort(self, worst: _Cost, cause: str) -> _Advice:
+        stage, model = worst.step["stage"], self.model
+        if cause == "io":
+            costs = [dataclasses.replace(cost, asleep=0.0) if cost is worst else cost for cost in model.costs]
+            return _Advice("move its data to a local disk", model.but(costs=costs).rate(), {})
+        if worst.step["scaling"] == "nothing" or (self.gil_bound and worst.step["scaling"] == "workers"):
+            return _Advice("it cannot use more cores, so move its work into a map that can", None, {})
+        cores = 2 * self.cores
+        wider = model.but(cores=2 * model.cores, gil=0.0)
+        gain = wider.but(replicas=model.replicas | {stage: cores}).rate() / model.rate()
+        text = f"the cores are all in use, so run it on {cores}, of a larger machine or a Ray cluster"
+        return _Advice(text, self.rate * gain, {})
+
+    def _speed(self, rate: float) -> str:
+        return f"{figure(rate)} {self.pipeline['unit']}/s"
+
+    def _blame(self, worst: _Cost, cause: str, advice: _Advice) -> Record:
+        name, where = worst.step["name"], worst.step["where"]
+        opening = f"{name}{f' at {where}' * bool(where)} limits the rate to {self._speed(self.rate)}, {_CAUSES[cause]}"
+        return self._say(name, cause, opening, advice)
+
+    def _say(self, name: str, cause: str, opening: str, advice: _Advice, about: str = "about") -> Record:
+        expect = f", and expect {about} {self._speed(advice.rate)}" if advice.rate else ""
+        crowded = self.model.cores < 0.75 * self.cores and cause != "consumer"
+        aside = f" Other programs kept {self.foreign:.1f} of this node's cores busy." if crowded else ""
+        return {
+            "bottleneck": name,
+            "cause": cause,
+            "rate": self.rate,
+            "expected_rate": advice.rate,
+            "change": advice.change,
+            "verdict": f"{opening}: {advice.text}{expect}.{aside}",
+        }
+
+
+def judge(pipeline: Record, record: Record) -> Record:
+    """The verdict on one pipeline of a profile's record."""
+    return _Judge(pipeline, record).verdict()
