@@ -1,27 +1,49 @@
-"""The crops, resizes and flips of the usual training and evaluation chains."""
+"""Crops, resizes and flips."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import field
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
+
 from feedline.ops.checks import ASCENDING, Positive, Probability, above, at_least, length
 from feedline.ops.keys import Rng
-from feedline.ops.transform import Transform, op
+from feedline.ops.transform import Transform, is_pil, op
 from feedline.ops.vision.decode import Decode
-from feedline.ops.vision.image import Inter, Size, pair
+from feedline.ops.vision.image import Inter, Offset, Side, Size, pair
 from feedline.ops.vision.moves import Cut, Geometric, Mirror, Move, Scale, Shape
 
-Offset = Annotated[int, at_least(0)]
+
+class _Resizing(Geometric):
+    scales: ClassVar[bool] = True
+
+    def accept(self, value: Any) -> Any:
+        if is_pil(value) and getattr(self, "interpolation", None) == Inter.AREA:
+            raise TypeError(f"{self.name}: Inter.AREA works on arrays only, and this is a PIL image.")
+        return super().accept(value)
+
+
+def _scale(shape: Shape, size: int | Sequence[int], inter: Inter, antialias: bool = False) -> Scale:
+    if isinstance(size, int):
+        shorter = min(shape.height, shape.width)
+        size = shape.height * size // shorter, shape.width * size // shorter
+    return Scale(size[0], size[1], inter, antialias)
+
+
+def cut_within(shape: Shape, top: int, left: int, height: int, width: int) -> Cut:
+    cut = Cut(top, left, height, width)
+    if not cut.inside(shape.height, shape.width):
+        raise ValueError(f"the crop {tuple(cut)} (top, left, height, width) leaves the image of {shape[:2]}.")
+    return cut
 
 
 @op
-class Resize(Geometric):
+class Resize(_Resizing):
     """Resize to (height, width), or so that the shorter side is `size`.
 
     Arrays get OpenCV's result, and with `antialias` Pillow's to within one level. PIL images always get Pillow's.
 
-    >>> import numpy as np
     >>> Resize(4)(np.zeros((8, 16, 3), np.uint8)).shape
     (4, 8, 3)
     """
@@ -30,7 +52,6 @@ class Resize(Geometric):
     interpolation: Inter = Inter.BILINEAR
     antialias: bool = field(default=False, kw_only=True)
 
-    scales: ClassVar[bool] = True
     example: ClassVar[dict[str, Any]] = {"size": (9, 12)}
 
     def validate(self) -> None:
@@ -38,17 +59,33 @@ class Resize(Geometric):
             raise ValueError(f"{self.name}: Inter.NEAREST cannot antialias.")
 
     def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
-        size, shorter = self.size, min(shape.height, shape.width)
-        if isinstance(size, int):
-            size = shape.height * size // shorter, shape.width * size // shorter
-        return [Scale(size[0], size[1], self.interpolation, self.antialias)]
+        return [_scale(shape, self.size, self.interpolation, self.antialias)]
+
+
+@op
+class RandomResize(_Resizing):
+    """`Resize` with a random interpolation: nearest, bilinear, bicubic or, for an array, area.
+
+    >>> RandomResize(4)(np.zeros((8, 16, 3), np.uint8)).shape
+    (4, 8, 3)
+    """
+
+    size: Size
+
+    random: ClassVar[bool] = True
+    folds: ClassVar[bool] = False
+    cost: ClassVar[float] = 5e-4
+    example: ClassVar[dict[str, Any]] = {"size": 9}
+
+    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        kinds = [Inter.NEAREST, Inter.BILINEAR, Inter.BICUBIC] + [Inter.AREA] * (not shape.pil)
+        return [_scale(shape, self.size, rng.choice(kinds))]
 
 
 @op
 class Crop(Geometric):
     """Cut out `size` with its corner at `coordinates`, which are (top, left).
 
-    >>> import numpy as np
     >>> Crop((1, 0), (1, 2))(np.arange(9).reshape(3, 3)).tolist()
     [[3, 4]]
     """
@@ -59,17 +96,35 @@ class Crop(Geometric):
     example: ClassVar[dict[str, Any]] = {"coordinates": (1, 2), "size": 8}
 
     def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
-        cut = Cut(*pair(self.coordinates), *pair(self.size))
-        if not cut.inside(shape.height, shape.width):
-            raise ValueError(f"the crop {tuple(cut)} (top, left, height, width) leaves the image of {shape[:2]}.")
-        return [cut]
+        return [cut_within(shape, *pair(self.coordinates), *pair(self.size))]
+
+
+@op
+class ResizedCrop(_Resizing):
+    """Cut out a region, and resize it as `Resize` does.
+
+    >>> ResizedCrop(0, 1, 1, 2, (1, 4), Inter.NEAREST)(np.arange(9).reshape(3, 3)).tolist()
+    [[1, 1, 2, 2]]
+    """
+
+    top: Offset
+    left: Offset
+    height: Side
+    width: Side
+    size: Size
+    interpolation: Inter = Inter.BILINEAR
+
+    example: ClassVar[dict[str, Any]] = {"top": 1, "left": 2, "height": 12, "width": 15, "size": 8}
+
+    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        cut = cut_within(shape, self.top, self.left, self.height, self.width)
+        return [cut, _scale(Shape(self.height, self.width), self.size, self.interpolation)]
 
 
 @op
 class CenterCrop(Geometric):
     """Cut `size` out of the centre. A smaller image is padded with black.
 
-    >>> import numpy as np
     >>> CenterCrop(1)(np.arange(9).reshape(3, 3)).tolist()
     [[4]]
     """
@@ -85,12 +140,11 @@ class CenterCrop(Geometric):
 
 
 @op
-class RandomResizedCrop(Geometric):
+class RandomResizedCrop(_Resizing):
     """Cut out a random share `scale` of the area with a random aspect `ratio`, and resize it to `size`.
 
     After `max_attempts` crops that do not fit, it takes the largest central crop with an allowed ratio.
 
-    >>> import numpy as np
     >>> RandomResizedCrop(4)(np.zeros((8, 16, 3), np.uint8)).shape
     (4, 4, 3)
     """
@@ -103,7 +157,6 @@ class RandomResizedCrop(Geometric):
     antialias: bool = field(default=False, kw_only=True)
 
     random: ClassVar[bool] = True
-    scales: ClassVar[bool] = True
     example: ClassVar[dict[str, Any]] = {"size": 8}
 
     def validate(self) -> None:
@@ -160,7 +213,6 @@ class RandomCropDecodeResize(RandomResizedCrop):
 class HorizontalFlip(Geometric):
     """Mirror left to right.
 
-    >>> import numpy as np
     >>> HorizontalFlip()(np.array([[1, 2]])).tolist()
     [[2, 1]]
     """
@@ -175,9 +227,45 @@ class HorizontalFlip(Geometric):
 class RandomHorizontalFlip(HorizontalFlip):
     """Mirror left to right with probability `prob`.
 
-    >>> import numpy as np
     >>> RandomHorizontalFlip(1.0)(np.array([[1, 2]])).tolist()
     [[2, 1]]
+    """
+
+    prob: Probability = 0.5
+
+    random: ClassVar[bool] = True
+
+    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        return super().moves(shape, rng) if rng.random() < self.prob else []
+
+
+class Upend(Mirror):
+    """Top to bottom."""
+
+    def __call__(self, image: Any) -> Any:
+        return image.transpose(1) if is_pil(image) else np.flip(image, 0 if image.ndim == 2 else -3).copy()
+
+
+@op
+class VerticalFlip(Geometric):
+    """Mirror top to bottom.
+
+    >>> VerticalFlip()(np.array([[1], [2]])).tolist()
+    [[2], [1]]
+    """
+
+    folds: ClassVar[bool] = False
+
+    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        return [Upend()]
+
+
+@op
+class RandomVerticalFlip(VerticalFlip):
+    """Mirror top to bottom with probability `prob`.
+
+    >>> RandomVerticalFlip(1.0)(np.array([[1], [2]])).tolist()
+    [[2], [1]]
     """
 
     prob: Probability = 0.5

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from feedline.native import _image
+from feedline.native import _augment, _image
 from feedline.ops.transform import is_pil
-from feedline.ops.vision.image import Inter, as_array, require_small, rows_contiguous
+from feedline.ops.vision.image import Inter, as_array, require_small, rows_contiguous, saturated
+
+Taps = tuple[np.ndarray, np.ndarray]
 
 _PILLOW = {Inter.NEAREST: 0, Inter.ANTIALIAS: 1, Inter.BILINEAR: 2, Inter.BICUBIC: 3, Inter.PILCUBIC: 3}
 
 
-def _taps(size: int, to_size: int, inter: Inter, antialias: bool, shrinking: bool) -> tuple[np.ndarray, np.ndarray]:
+def _taps(size: int, to_size: int, inter: Inter, antialias: bool, shrinking: bool) -> Taps:
     """For each output position along an axis, the source positions and their weights."""
     scale = 1 / (to_size / size)
     at = np.arange(to_size)[:, None]
@@ -34,17 +36,20 @@ def _taps(size: int, to_size: int, inter: Inter, antialias: bool, shrinking: boo
     return np.clip(source, 0, size - 1).astype(np.int64), weights / weights.sum(axis=1, keepdims=True)
 
 
-def _resampled(image: np.ndarray, size: tuple[int, int], inter: Inter, antialias: bool) -> np.ndarray:
-    work_type = np.result_type(image.dtype, np.float32)
-    shrinking = image.shape[0] >= size[0] and image.shape[1] >= size[1]
+def filtered(image: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
+    """Weighted sums of an image's rows, and then of its columns."""
+    if image.dtype in (np.uint8, np.float32):
+        out = np.empty((len(rows[0]), len(columns[0]), *image.shape[2:]), image.dtype)
+        taps = [np.ascontiguousarray(part, dtype) for part, dtype in zip(rows + columns, [np.int32, np.float32] * 2)]
+        _augment.resample(
+            np.ascontiguousarray(np.atleast_3d(image)), taps[0], taps[1], taps[2], taps[3], np.atleast_3d(out)
+        )
+        return out
     result: Any = image
-    for axis in (0, 1):
-        source, weights = _taps(image.shape[axis], size[axis], inter, antialias, shrinking)
-        weights = weights.astype(work_type).reshape(weights.shape + (1,) * (image.ndim - axis - 1))
+    for axis, (source, weights) in enumerate((rows, columns)):
+        weights = weights.reshape(weights.shape + (1,) * (image.ndim - axis - 1))
         result = sum(result.take(source[:, k], axis) * weights[:, k] for k in range(source.shape[1]))
-    if image.dtype.kind in "iu":
-        result = np.clip(np.rint(result), np.iinfo(image.dtype).min, np.iinfo(image.dtype).max)
-    return result.astype(image.dtype)
+    return saturated(result, image.dtype)
 
 
 def resize(image: Any, size: tuple[int, int], inter: Inter, antialias: bool = False) -> Any:
@@ -75,4 +80,5 @@ def resize(image: Any, size: tuple[int, int], inter: Inter, antialias: bool = Fa
         planes = np.moveaxis(rows_contiguous(image), 2, 0)
         resized = [np.asarray(resize(Image.fromarray(plane), size, inter)) for plane in planes]
         return np.stack(resized, axis=2).reshape(size + image.shape[2:])
-    return _resampled(image, size, inter, antialias)
+    shrinking = image.shape[0] >= size[0] and image.shape[1] >= size[1]
+    return filtered(image, *(_taps(image.shape[axis], size[axis], inter, antialias, shrinking) for axis in (0, 1)))
