@@ -19,7 +19,7 @@ class Columnar(Transform):
     reads = 1  # how many columns it takes; 0 for any number
     sample = "numbers"
 
-    def compute(self, *given: Any) -> Column | tuple[Column, ...]:
+    def compute(self, *given: Any, **unused: Any) -> Column | tuple[Column, ...]:
         """One column or a tuple of them. Each row's result must depend on that row alone."""
         raise NotImplementedError
 
@@ -43,7 +43,7 @@ class Stacked(Columnar):
     def stacked(self, rows: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def compute(self, column: Column) -> Column:  # type: ignore[override]
+    def compute(self, column: Column) -> Column:
         if isinstance(column, list) and column[0].size <= 64 and columns.alike(column):
             return self.stacked(columns.stack("", column))
         if isinstance(column, np.ndarray):

@@ -81,7 +81,7 @@ class PadEnd(Stacked):
         padded[window] = rows[window]
         return padded
 
-    def compute(self, column: Column) -> Column:  # type: ignore[override]
+    def compute(self, column: Column) -> Column:
         width = self.pad_shape[0] if len(self.pad_shape) == 1 else None
         if not width or not isinstance(column, list) or not _number_vectors(column):
             return super().compute(column)
@@ -150,7 +150,7 @@ class Duplicate(Columnar):
 
     keeps_columns = False
 
-    def compute(self, column: Column) -> tuple[Column, Column]:  # type: ignore[override]
+    def compute(self, column: Column) -> tuple[Column, Column]:
         return column, column
 
     def apply(self, *args: Any) -> Any:
@@ -170,7 +170,7 @@ class Unique(Columnar):
 
     keeps_columns = False
 
-    def compute(self, column: Column) -> tuple[Column, ...]:  # type: ignore[override]
+    def compute(self, column: Column) -> tuple[Column, ...]:
         return tuple(map(list, zip(*map(_unique, columns.rows(column)))))
 
 

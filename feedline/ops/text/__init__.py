@@ -1,0 +1,1 @@
+"""Text transforms, vocabularies and packing."""
