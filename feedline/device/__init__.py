@@ -1,3 +1,5 @@
 """Host push: device actors, the pinned ring and the framework back ends."""
 
-__all__: list[str] = []
+from feedline.device.connection import connect
+
+__all__ = ["connect"]
