@@ -3,11 +3,12 @@
 import ctypes
 import functools
 import heapq
+import operator
 import os
 import resource
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any
@@ -79,32 +80,33 @@ class Span:
     rows: int = 0
     system: float = 0.0  # the kernel's part of `cpu`
     queued: float = 0.0  # waiting for a core
+    called: float = 0.0  # the part of `cpu` within `call`
     thread: int = 0
     phases: dict[str, float] = field(default_factory=dict)
-    slowest: list[tuple[float, tuple[int, ...]]] = field(default_factory=list)  # a heap of seconds and tags
+    slowest: list[tuple[float, tuple[int, ...]]] = field(default_factory=list)  # seconds and tags
     output: tuple[int, int] | None = None  # the rows and bytes that the op gave, on its last span
-    _lapped: float = 0.0
+    _laps: list[float] = field(default_factory=list)
+    _block: Block | None = None
 
     def __enter__(self) -> "Span":
         _thread.span, self.thread = self, threading.get_native_id()
         self.queued, self.system = _queued_seconds(), _system_seconds()
-        self.start, self.cpu = time.time(), time.thread_time()
-        self.wall = self._lapped = time.perf_counter()
+        self.start, self.wall, self.cpu = time.time(), time.perf_counter(), time.thread_time()
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.wall, self.cpu = time.perf_counter() - self.wall, time.thread_time() - self.cpu
+        self.cpu, began, self.wall = time.thread_time() - self.cpu, self.wall, time.perf_counter() - self.wall
         self.queued, self.system = _queued_seconds() - self.queued, _system_seconds() - self.system
-        _thread.span = None
+        if self._block is not None:
+            took = list(map(operator.sub, self._laps, [began, *self._laps]))
+            rows = heapq.nlargest(_SLOWEST, range(len(took)), key=took.__getitem__)
+            self.slowest = [(took[row], self._block.tag(row)) for row in rows]
+        _thread.span, self._block, self._laps = None, None, []
 
     def lap(self, block: Block, index: int) -> None:
-        """Called after each row."""
-        now = time.perf_counter()
-        took, self._lapped = now - self._lapped, now
-        if len(self.slowest) < _SLOWEST:
-            heapq.heappush(self.slowest, (took, block.tag(index)))
-        elif took > self.slowest[0][0]:
-            heapq.heapreplace(self.slowest, (took, block.tag(index)))
+        """Called after each row of one block, in order."""
+        self._block = block
+        self._laps.append(time.perf_counter())
 
 
 class _Unmeasured(Span):
@@ -156,6 +158,7 @@ class Meter:
         span.rows += row is not None
         for inner in self.spans[before:]:
             span.wall, span.cpu, span.system = span.wall - inner.wall, span.cpu - inner.cpu, span.system - inner.system
+        span.queued = span.wall - span.cpu  # a copy waits for nothing but a core
         return row
 
     def consuming(self, rows: Iterator[list[Any]]) -> Iterator[list[Any]]:
@@ -168,6 +171,17 @@ class Meter:
         """The spans so far. Later work starts new ones."""
         spans, self.spans, self._copy = self.spans, [], None
         return spans
+
+
+def call(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a user's function. A profile tells its CPU from that of converting its values and seeding it."""
+    if (span := _thread.span) is None:
+        return function(*args)
+    began = time.thread_time()
+    try:
+        return function(*args)
+    finally:
+        span.called += time.thread_time() - began
 
 
 def phases() -> dict[str, float] | None:

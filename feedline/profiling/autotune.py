@@ -133,7 +133,7 @@ class Tuner(Tallies):
     def _useful(self, stage: Stage, tally: Tally, number: int, window: Counts, cores: int) -> int:
         """The replicas that would fill the cores. Only user code that sleeps needs more than one for each."""
         steps = [read(window, f"step {at}") for at, step in enumerate(tally.steps) if step["stage"] == number]
-        cpu, asleep = sum(step["cpu"] for step in steps), sum(step["asleep"] for step in steps)
+        cpu, asleep = sum(step["cpu"] + step["handling"] for step in steps), sum(step["asleep"] for step in steps)
         if not stage.user_code or asleep < cpu / 4:
             return cores
         return min(math.ceil(cores * (cpu + asleep) / max(cpu, 1e-9)), 4 * cores if stage.remote else _MOST_THREADS)

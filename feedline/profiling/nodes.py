@@ -59,8 +59,7 @@ class Nodes:
         self._lock = threading.Lock()  # guards the sums, and is never held while sampling
         self._sampling = threading.Lock()
         self._nodes = {HERE: _Node(HERE)}
-        self._began = time.time()
-        self._sampler = Sampler(self._began, own_tree=True)
+        self._sampler = Sampler(own_tree=True)
         self.sample()
 
     def worked(self, name: str, pid: int | None, cpu: float) -> None:
@@ -118,8 +117,8 @@ class Nodes:
             from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
             there = NodeAffinitySchedulingStrategy(name, soft=False)
-            since, node.sampled = time.time() if node.totals["seconds"] else self._began, time.monotonic()
-            node.actor = ray.remote(Sampler).options(num_cpus=0, scheduling_strategy=there).remote(since, False)
+            node.sampled = time.monotonic()
+            node.actor = ray.remote(Sampler).options(num_cpus=0, scheduling_strategy=there).remote(own_tree=False)
         if node.asked is None:
             node.asked = node.actor.sample.remote(self._workers(node)).future()
 

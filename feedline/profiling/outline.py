@@ -11,7 +11,7 @@ from feedline.ops.flat_map import FlatMap
 from feedline.ops.maps import Apply, Select
 from feedline.ops.meter import CONSUMER
 from feedline.ops.sources.python import Indexed, Iterated
-from feedline.ops.transform import Transform
+from feedline.ops.transform import Function, Transform
 from feedline.ops.vision.fused import Fused
 
 Record = dict[str, Any]
@@ -107,13 +107,14 @@ def step(plan: Plan, op_id: int, name: str, index: int | None) -> Record:
         offloads = name == "copy" and any(not finish.offload for finish in plan.finishes.values())
         return {"op": op_id, "step": name, "name": label, "where": "", "stage": None, "offloads": offloads}
     op = plan.ops[op_id]
-    whole = index is None and (name in ("", op.name) or name in op.describe())
+    whole = index is None and name in ("", op.name)
     return {
         "op": op_id,
         "step": name,
         "name": (op.describe() or op.name) if whole else f"{op.name}({name})",
         "where": op.where,
         "stage": _stage(plan, op),
+        "function": index is not None and type(_transforms(op)[index]) is Function,
         "scaling": _scaling(op),
         "cacheable": _cacheable(op, index),
         "below": [inner.id for inner in op.walk()],

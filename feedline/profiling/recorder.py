@@ -49,7 +49,7 @@ class Recorder(Tallies):
         self._nodes = Nodes()
         super().__init__()
         self.events: collections.deque[Event] = collections.deque(maxlen=MOST_EVENTS)
-        self._started, self._interval = time.time(), settings.current.sampling_interval / 1000
+        self._started = time.time()
         self._timeline = Timeline()
         self._here = HERE  # Ray's id of this node, once a worker has answered
         self._sampled = self.began
@@ -70,13 +70,13 @@ class Recorder(Tallies):
 
     def _loop(self) -> None:
         while not self._stopping.is_set():
-            before = meter.sleeps()
-            time.sleep(min(_PROBE, self._interval))
+            interval, before = settings.current.sampling_interval / 1000, meter.sleeps()
+            time.sleep(min(_PROBE, interval))
             held = meter.sleeps() - before > 1  # on waking, this thread had to wait once more: for the GIL
             with self.lock:
                 for tally in self.running():
                     tally.add("loop", probes=1, gil=held)
-            if time.perf_counter() - self._sampled >= self._interval:
+            if time.perf_counter() - self._sampled >= interval:
                 self.sample()
 
     def sample(self, last: bool = False) -> None:
@@ -117,12 +117,6 @@ class Recorder(Tallies):
                 start, thread = min(span.start for span in spans) - waited, threading.get_native_id()
                 self.events.append(Event("wait", HERE, os.getpid(), thread, start, waited, 0.0, 0))
             super().consumed(run, rows, waited, spans)
-
-    def closed(self, run: Run) -> None:
-        counted = run in self._runs
-        super().closed(run)
-        if counted and not threading.main_thread().is_alive():  # Ray's processes are about to go, uncounted
-            self.sample(last=True)
 
     def record(self) -> Record:
         """Everything but the spans, as JSON data."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from feedline.profiling import files
 from feedline.profiling.graph import graph, size
 from feedline.profiling.outline import Record
-from feedline.profiling.summary import HEADINGS, op_rows, summarize
+from feedline.profiling.summary import HEADINGS, cache_note, op_rows, summarize
 from feedline.profiling.verdict import figure
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -81,7 +81,7 @@ def _slowest(summary: Record) -> str:
 
 def _over_time(record: Record, summary: Record) -> str:
     if importlib.util.find_spec("matplotlib") is None:
-        return '<p class="note">For charts, run <code>pip install "feedline[report]"</code>, then <code>feedline report</code> on this folder.</p>'  # noqa: E501
+        return '<p class="note">For charts, run <code>pip install "feedline[report]"</code> and report again.</p>'
     from feedline.profiling.charts import charts
 
     return f'<div class="charts">{charts(record, summary)}</div>'
@@ -94,10 +94,10 @@ def _sections(record: Record, summary: Record, summaries: list[Record]) -> list[
     for pipeline, figures in sorted(zip(record["pipelines"], summary["pipelines"]), key=lambda two: -two[1]["seconds"]):
         name = f"Pipeline {pipeline['number']:d}" if several else "Pipeline"
         verdicts.append(f'<p class="verdict">{f"{name}: " * several}{escape(figures["verdict"])}</p>')
-        graphs.append(f"<h2>{name}</h2>{graph(pipeline, summary)}")
+        graphs.append(f"<h2>{name}</h2>{graph(pipeline, summary)}<p class=note>{cache_note(figures)}</p>")
     note = (
-        "Starved is idle for want of input, and blocked is idle because later stages have enough; both are per replica. "
-        "Overhead is the processes' CPU outside ops: the trainer, the scheduler, moving blocks and starting Ray."
+        "Starved is idle for want of input, and blocked is idle because later stages have enough; both are per "
+        "replica. Overhead is the processes' CPU outside ops: the trainer, the scheduler, moving rows and starting Ray."
     )
     ops = _table("Ops", HEADINGS, op_rows(summary), 2, note)
     over_time = "<h2>Over time</h2>" + _over_time(record, summary)

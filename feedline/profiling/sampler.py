@@ -45,8 +45,9 @@ class _Tracked:
 class Sampler:
     """Lives on a thread in the user's process, and in a Ray actor on every other node."""
 
-    def __init__(self, since: float, own_tree: bool) -> None:
-        self._since, self._own_tree = since, own_tree
+    def __init__(self, own_tree: bool) -> None:
+        self._own_tree = own_tree
+        self._older = set(psutil.pids())  # what these used before their first sample does not count
         self._parents: dict[int, int] = {}
         self._tracked: dict[int, _Tracked] = {}
         self._node = self._node_counters()
@@ -65,6 +66,7 @@ class Sampler:
             with contextlib.suppress(psutil.Error):
                 self._parents[pid] = known[pid] if pid in known else psutil.Process(pid).ppid()
                 children[self._parents[pid]].append(pid)
+        self._older &= self._parents.keys()
         roles: dict[int, str] = {}
         for role, pending in (("worker", list(workers)), ("other", [os.getpid()] * self._own_tree)):
             while pending:
@@ -81,7 +83,7 @@ class Sampler:
             times, memory, name = process.cpu_times(), process.memory_info(), process.name()
             now = [times.user, times.system, getattr(times, "iowait", 0.0), sum(process.num_ctx_switches())]
             now += [times.children_user, times.children_system]
-        if first and process.create_time() < self._since:
+        if first and pid in self._older:
             tracked.last = [now[0] - known_cpu, *now[1:]]
         user, system, iowait, switches, *ended = (new - old for new, old in zip(now, tracked.last))
         seen = list(map(min, ended, tracked.counted))

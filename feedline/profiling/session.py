@@ -5,6 +5,7 @@ import html
 import json
 import os
 import sys
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -76,18 +77,12 @@ class Profile:
         if self._recorder is None:
             return None
         page = html.escape(report.page([self._recorder.record()]))
-        return f'<iframe sandbox title="feedline profile" srcdoc="{page}" style="width:100%;height:48rem;border:0"></iframe>'
+        return f'<iframe sandbox title="Profile" srcdoc="{page}" style="width:100%;height:48rem;border:0"></iframe>'
 
 
 def profile() -> Profile:
     """A profile of the pipelines that run within `with feedline.profile() as p:`, or from `p.start()` to `p.stop()`."""
     return Profile()
-
-
-def announce(session: Profile, folder: str | os.PathLike[str]) -> None:
-    """Save a profile, and tell the user what it found and where it is."""
-    path = session.save(folder)
-    print(f"{session}\nReport: {path}", file=sys.stderr)
 
 
 def profile_program() -> None:
@@ -102,6 +97,11 @@ def profile_program() -> None:
         if os.getpid() == pid:
             session.stop()
             if session.summary()["pipelines"]:
-                announce(session, folder)
+                print(f"{session}\nReport: {session.save(folder)}", file=sys.stderr)
+
+    def sample_before_ray_stops() -> None:
+        threading.main_thread().join()  # this returns before any atexit function runs
+        session._started().sample(last=True)
 
     session.start()
+    threading.Thread(target=sample_before_ray_stops, name="feedline-profile-end", daemon=False).start()

@@ -58,6 +58,7 @@ def _op_figures(pipeline: Record, number: int, step: Record) -> Record:
         "cpu_seconds": used["cpu"],
         "user_seconds": used["cpu"] - system,
         "system_seconds": system,
+        "handling_seconds": used["handling"],
         "wall_seconds": used["wall"],
         "asleep_seconds": used["asleep"],
         "phases": {"decode": used["cpu"] - sum(phases.values()), **phases} if phases else {},
@@ -72,14 +73,20 @@ def _op_figures(pipeline: Record, number: int, step: Record) -> Record:
 
 def _pipeline_figures(pipeline: Record, record: Record) -> Record:
     loop, steps = read(pipeline["total"], "loop"), pipeline["steps"]
-    pushes = [number for number, step in enumerate(steps) if step["stage"] is None and step["step"] == "push"]
+
+    def total(name: str, counter: str) -> float:
+        numbers = [number for number, step in enumerate(steps) if step["name"].split(" #")[0] == name]
+        return sum(read(pipeline["total"], f"step {number}")[counter] for number in numbers)
+
     return {
         "number": pipeline["number"],
         "unit": pipeline["unit"],
         "rows": int(loop["rows"]),
         "seconds": loop["seconds"],
         "wait_seconds": loop["waited"],
-        "push_seconds": sum(read(pipeline["total"], f"step {number}")["wall"] for number in pushes),
+        "push_seconds": total("push", "wall"),
+        "cache_hits": int(total("cache(hit)", "rows")),
+        "cache_misses": int(total("cache(miss)", "rows")),
         "trainer_cpu_seconds": loop["cpu"],
         "slowest_rows": [{"op": steps[one["step"]]["name"], "row": one["row"], "seconds": one["seconds"]}
                          for one in pipeline["slowest"]],
@@ -136,8 +143,15 @@ def op_rows(summary: Record) -> list[list[str]]:
         rows += [[f"  {phase}", "", "", *cpu(seconds, op["rows"])] for phase, seconds in op["phases"].items()]
     rows.append(["overhead", "", "", *cpu(overhead["cpu_seconds"])])
     rows.append(["  the trainer's thread", "", "", *cpu(overhead["trainer_seconds"])])
+    if handling := sum(op["handling_seconds"] for op in summary["ops"]):
+        rows.append(["  passing rows to functions", "", "", *cpu(handling)])
     rows.append(["total", "", "", *cpu(total)])
     return [row + [""] * (len(HEADINGS) - len(row)) for row in rows]
+
+
+def cache_note(pipeline: Record) -> str:
+    hits, asked = pipeline["cache_hits"], pipeline["cache_hits"] + pipeline["cache_misses"]
+    return f"The cache had {hits:,} of {asked:,} rows ({hits / asked:.0%})." if asked else ""
 
 
 def table(summary: Record) -> str:
@@ -154,5 +168,6 @@ def table(summary: Record) -> str:
     for one in summary["pipelines"]:
         name = f"Pipeline {one['number']}: " * (len(summary["pipelines"]) > 1)
         taken = f"{one['rows']:,} {one['unit']} in {one['seconds']:.2f} s"
-        lines += ["", f"{name}{taken}, of which the trainer waited {one['wait_seconds']:.2f} s.", one["verdict"]]
+        waited = f"of which the trainer waited {one['wait_seconds']:.2f} s"
+        lines += ["", f"{name}{taken}, {waited}. {cache_note(one)}", one["verdict"]]
     return "\n".join(line.rstrip() for line in lines)

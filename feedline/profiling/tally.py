@@ -80,8 +80,9 @@ class Tally:
                 self.steps.append(step | {"name": step["name"] + f" #{twins + 1}" * (twins > 0)})
             phases = {f"phase {name}": seconds for name, seconds in span.phases.items()}
             asleep = max(0.0, span.wall - span.cpu - span.queued)
-            self.add(f"step {number}", cpu=span.cpu, system=span.system, wall=span.wall, rows=span.rows)
-            self.add(f"step {number}", queued=span.queued, asleep=asleep, **phases)
+            cpu = span.called if span.called and self.steps[number].get("function") else span.cpu
+            self.add(f"step {number}", cpu=cpu, handling=span.cpu - cpu, system=span.system, rows=span.rows)
+            self.add(f"step {number}", wall=span.wall, queued=span.queued, asleep=asleep, **phases)
             for seconds, tag in span.slowest:
                 if len(self._slowest) < _SLOWEST or seconds > self._slowest[0][0]:
                     self._note_slow(seconds, number, plan.row_name(tag))

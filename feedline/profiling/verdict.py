@@ -55,10 +55,12 @@ class _Model:
     def stage_time(self, stage: int | None) -> float:
         return sum(cost.time for cost in self.costs if cost.step["stage"] == stage)
 
+    def cpu(self) -> float:
+        return _OVERHEAD * sum(cost.cpu for cost in self.costs) + self.loop_cpu
+
     def rate(self) -> float:
-        cpu = _OVERHEAD * sum(cost.cpu for cost in self.costs) + self.loop_cpu
         stages = [self.stage_time(stage) / replicas for stage, replicas in self.replicas.items()]
-        return 1 / max(cpu / self.cores, self.loop_time, self.gil, *stages, 1e-9)
+        return 1 / max(self.cpu() / self.cores, self.loop_time, self.gil, *stages, 1e-9)
 
     def but(self, **changes: Any) -> "_Model":
         return dataclasses.replace(self, **changes)
@@ -105,7 +107,7 @@ class _Judge:
             costs,
             {number: stage["replicas"] for number, stage in enumerate(self.stages)},
             max(free, used, 0.1),
-            (self.seconds - loop["waited"]) / rows,
+            (self.seconds - loop["waited"]) / rows - sum(cost.queued for cost in costs if cost.step["stage"] is None),
             loop["cpu"] / rows,
             min(self.gil_held * self.seconds / rows, in_process),
         )
@@ -117,7 +119,8 @@ class _Judge:
         counts, rows = (self.counts, max(self.loop["rows"], 1)) if step["stage"] is None else (self.priced, self.made)
         used = read(counts, f"step {number}")
         phases = sum(seconds for name, seconds in used.items() if name.startswith("phase "))
-        return _Cost(step, used["cpu"] / rows, used["asleep"] / rows, used["queued"] / rows, phases / rows)
+        cpu = used["cpu"] + used["handling"]
+        return _Cost(step, cpu / rows, used["asleep"] / rows, used["queued"] / rows, phases / rows)
 
     def _load(self, stage: int) -> float:
         return read(self.priced, f"stage {stage}")["busy"] / self.made * self.rate / self.stages[stage]["replicas"]
@@ -141,10 +144,11 @@ class _Judge:
             )
             opening = f"No op is busy even half the time, {worst.step['name']} the most, at {self._speed(self.rate)}"
             return self._say(worst.step["name"], "idle", opening, _Advice(text, None, {}))
-        advice = next(
-            (one for one in self._remedies(worst, cause) if (one.rate or 0) >= _WORTH * self.rate), None
-        ) or self._last_resort(worst, cause)
-        return self._blame(worst, cause, advice)
+        remedies = list(self._remedies(worst, cause))
+        worthwhile = [one for one in remedies if (one.rate or 0) >= _WORTH * max(self.rate, self.model.rate())]
+        spare_cores = _WORTH * self.model.cpu() * self.rate < self.model.cores
+        advice = worthwhile or (spare_cores and remedies) or [self._last_resort(worst, cause)]
+        return self._blame(worst, cause, advice[0])
 
     def _in_the_loop(self) -> Record:
         own = [cost for cost in self.model.costs if cost.step["stage"] is None]
@@ -169,11 +173,11 @@ class _Judge:
         stage, scaling = step["stage"], step["scaling"]
         user_code, local = self.stages[stage]["user_code"], self._is_local(stage)
         moves = scaling in ("processes", "indexing") and (not local or cause != "io" or self.gil_held >= _GIL_HELD)
-        if moves and local:
+        if moves and local:  # and the stage's work leaves this process
             model = model.but(gil=max(0.0, model.gil - sum(c.cpu for c in self.local if c.step["stage"] == stage)))
-        count = self.cores
+        count, held = self.cores, self.gil_bound and local  # threads do nothing for code that holds the GIL
         if cause == "io" and user_code:
-            most = min(_MOST_WAITERS, 4 * self.cores) if moves else _MOST_WAITERS
+            most = min(_MOST_WAITERS, 4 * self.cores) if moves else max(_MOST_WAITERS, 2 * model.replicas[stage])
             needed = model.with_replicas(stage, most).rate() * model.stage_time(stage)
             count = min(most, math.ceil(1.25 * needed))
         change: dict[str, Any] = {"num_parallel_workers": count}
@@ -183,7 +187,7 @@ class _Judge:
         if scaling == "indexing":
             text = f"one thread reads an iterable, so give it __getitem__ and __len__ and pass {_arguments(change)}"
             yield _Advice(text, rate, change)
-        elif scaling != "nothing":
+        elif scaling != "nothing" and ((moves and local) or (count > model.replicas[stage] and not held)):
             yield _Advice(f"pass {_arguments(change)} to it", rate, change)
         if step["cacheable"]:
             yield from self._caching(worst)
@@ -208,13 +212,15 @@ class _Judge:
         stage, model = worst.step["stage"], self.model
         if cause == "io":
             costs = [dataclasses.replace(cost, asleep=0.0) if cost is worst else cost for cost in model.costs]
-            return _Advice("move its data to a local disk", model.but(costs=costs).rate(), {})
+            return _Advice(
+                "take away the wait, as by moving its data to a local disk", model.but(costs=costs).rate(), {}
+            )
         if worst.step["scaling"] == "nothing" or (self.gil_bound and worst.step["scaling"] == "workers"):
             return _Advice("it cannot use more cores, so move its work into a map that can", None, {})
         cores = 2 * self.cores
         wider = model.but(cores=2 * model.cores, gil=0.0)
         gain = wider.but(replicas=model.replicas | {stage: cores}).rate() / model.rate()
-        text = f"the cores are all in use, so run it on {cores}, of a larger machine or a Ray cluster"
+        text = f"it has all the cores that it can get, so run it on {cores}, of a larger machine or a Ray cluster"
         return _Advice(text, self.rate * gain, {})
 
     def _speed(self, rate: float) -> str:
