@@ -7,6 +7,7 @@ from feedline import mindrecord as mindrecord
 from feedline import text as text
 from feedline import transforms as transforms
 from feedline import vision as vision
+from feedline.cache import DatasetCache as DatasetCache
 from feedline.dataset import Dataset as Dataset
 from feedline.datasets.annotated import *  # noqa: F403
 from feedline.datasets.combined import mix as mix

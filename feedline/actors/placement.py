@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from feedline.actors.spool import Spool
 from feedline.ops.base import Home, Op, Source, Stream, View
 from feedline.ops.batch import Batch
+from feedline.ops.cached import Cached
 from feedline.ops.settings import Settings
 
 EXECUTORS = ("auto", "ray", "inline")
@@ -134,5 +135,6 @@ def place(root: Op, settings: Settings) -> dict[int, Stage]:
         if op.id in placer.stages:
             placer.stages[op.id].ops.append(op)
     for stage in placer.stages.values():
-        stage.warm_start = stage.remote and not (placer.forced or stage.user_code or stage.stateful)
+        in_actor = any(isinstance(op, Cached) and not op.store.spilling for op in stage.ops)
+        stage.warm_start = stage.remote and not (placer.forced or stage.user_code or stage.stateful or in_actor)
     return placer.stages

@@ -13,6 +13,7 @@ from feedline.ops import rewrite
 from feedline.ops.base import Home, Map, Op, Setup, Source, Stream, View
 from feedline.ops.batch import Batch
 from feedline.ops.block import PADDING, RECORD, SOURCE
+from feedline.ops.cached import with_caches
 from feedline.ops.callbacks import Watched
 from feedline.ops.chain import Repeat
 from feedline.ops.errors import Fault, OpError
@@ -110,6 +111,7 @@ class Plan:
             root = _without_last_maps(root)
         if not counting:
             self._described = [op.linked(()) for op in self._described]  # as they are before the rewrites
+            root = with_caches(root, self.settings.fusion)
             root = rewrite.regroup(root) if self.settings.fusion else root
             self.finishes = rewrite.defer(root, only_offloaded=not self.settings.fusion or self.settings.debug)
             if self.settings.fusion and not self.settings.debug:

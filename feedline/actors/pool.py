@@ -94,7 +94,7 @@ class Pool:
         if node and node != self.here:
             with self._lock:
                 self._shunned[node] = time.monotonic() + _SHUNNED
-                for worker in [worker for worker in self.workers if worker.node == node]:
+                for worker in [worker for worker in self.workers if worker.node in (node, "")]:  # "": it may be there
                     self.retire(worker)
 
     def _tidy(self) -> None:

@@ -1,6 +1,7 @@
 """A stage's replicas on Ray: hiring them, sending them tasks, and noticing when they die or freeze."""
 
 import contextlib
+import logging
 import os
 import sys
 import time
@@ -20,10 +21,13 @@ from feedline.actors.runner import Activity
 from feedline.actors.ticket import Task, handles
 from feedline.ops.errors import OpError
 
+log = logging.getLogger("feedline")
+
 _DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ActorUnschedulableError)
 _CALL_SECONDS = 1e-3  # of the scheduler's time
 _OVERDUE = 0.5  # a call older than this is asked how it is doing
 _UNPLACED = 3.0  # how long a stage waits for a free CPU before it takes an actor that reserves none
+_START_TIMEOUTS = 8  # node timeouts that a stage waits for its first actor, which may import much
 _MOST_FAILED_STARTS = 12
 
 
@@ -173,6 +177,8 @@ class RayCrew:
     def _lose(self, member: _Member) -> None:
         """Replace a worker, and hand its tasks back."""
         calls, member.calls = member.calls, {}
+        if calls and not member.worker.dead:
+            log.warning("Worker %d died or froze. Its rows are made again elsewhere.", member.worker.pid)
         self._pool.retire(member.worker)
         self._dismiss(member)
         for index, (task, (trail, _)) in enumerate(calls.items()):
@@ -192,6 +198,12 @@ class RayCrew:
                 self._lose(member)
             elif member.calls and now - member.heard > _OVERDUE + 2 * (self.task_seconds - 0.1):
                 self._check_on(member, now)
+        if not self.replicas and now - self._empty_since > _START_TIMEOUTS * self._foreman.settings.node_timeout:
+            self._empty_since, self._spare = now, 0  # they may have been placed on a node that then froze
+            for member in list(self.members.values()):
+                self._pool.shun(member.worker.node)
+                if self.members.get(member.worker) is member:
+                    self._lose(member)
         self._staff()
 
     def _check_on(self, member: _Member, now: float) -> None:

@@ -17,6 +17,8 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
+import psutil
+
 from feedline.ops.errors import OpError
 from feedline.ops.settings import Settings, default_budget, usable_cores
 
@@ -88,6 +90,7 @@ def _import_ray() -> Any:
     import ray
 
     sys.excepthook = hook
+    ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True  # it would print a stack trace at SIGTERM
     return ray
 
 
@@ -102,11 +105,13 @@ def _connect(settings: Settings) -> None:
 
 
 def _store_size(settings: Settings) -> int:
-    """Room for two pipelines at their budget. Pages are taken only when they are written."""
+    """Room for two pipelines at their budget, and for caches. Negative if it must be a file."""
     size = max(_SMALLEST_STORE, 2 * (settings.memory_budget or default_budget(usable_cores())))
     ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    if not os.path.isdir("/dev/shm") or size * ranks <= (free := shutil.disk_usage("/dev/shm").free) * 0.95:
+    if not os.path.isdir("/dev/shm"):
         return size
+    if size * ranks <= 0.95 * (free := shutil.disk_usage("/dev/shm").free):
+        return max(size, min(free, psutil.virtual_memory().available) // 2 // ranks)  # only written pages count
     log.warning(
         "/dev/shm has %d MiB free and feedline wants %d MiB, so blocks go through a file, which is slower. "
         "Enlarge it (docker run --shm-size), or lower config.set_memory_budget.",
@@ -133,7 +138,11 @@ def _start_private(settings: Settings) -> None:
         RAY_worker_niceness="0",
     ):
         ray = _import_ray()
-        with without_services(folder), warnings.catch_warnings(action="ignore", category=FutureWarning):
+        with (
+            without_services(folder),
+            mock.patch("ray._private.worker.listen_error_messages", lambda *args: None),  # feedline reports deaths
+            warnings.catch_warnings(action="ignore", category=FutureWarning),
+        ):
             ray.init(
                 address="local",
                 num_cpus=usable_cores(),

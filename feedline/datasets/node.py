@@ -14,6 +14,7 @@ from feedline.ops.base import ENDLESS, Lap, Op, Stream
 from feedline.ops.chain import Level
 from feedline.ops.checks import check_call
 from feedline.ops.errors import user_line
+from feedline.ops.files.order import FileShard
 from feedline.ops.shard import Shard
 
 P = ParamSpec("P")
@@ -114,6 +115,8 @@ def _warn_if_uneven(plan: Plan) -> None:
         return
     skipping = plan.settings.error_mode == settings.ErrorSamplesMode.SKIP
     for op in plan.ops:
+        if isinstance(op, FileShard) and len(set(op.lengths())) > 1:
+            _warn_once(f"the files of {op.source.title}, unless shard_equal_rows is set")
         recounts = not op.one_to_one or (skipping and op is plan.root)
         if recounts and any(isinstance(inner, Shard) and inner.num_shards > 1 for inner in op.walk()):
             _warn_once("skipping bad rows" if op.one_to_one else op.title)

@@ -16,8 +16,6 @@ from feedline.ops.checks import INT32_MAX, Count, Names, Rule, as_names, between
 from feedline.ops.errors import OpError
 from feedline.ops.gate import Gate
 from feedline.ops.maps import require_columns
-from feedline.ops.sample import Sample
-from feedline.ops.views import Shuffle
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
@@ -140,7 +138,7 @@ class Reading(Node):
         return cast(Reading, self._inputs[0]).get_class_indexing() if self._inputs else {}
 
     def is_shuffled(self) -> bool:
-        return any(isinstance(op, Shuffle) or (isinstance(op, Sample) and op.sampler._shuffles) for op in self._ops())
+        return any(getattr(op, "shuffles", False) for op in self._ops())
 
     def is_sharded(self) -> bool:
         return self._sharded()

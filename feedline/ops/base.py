@@ -217,6 +217,10 @@ class Source(Op):
     def size(self, lap: Lap, want: int) -> Size:
         return Size(len(self), True)
 
+    def stamp(self, record: int) -> int:
+        """64 bits that change with a row's own files, where `identity` does not see that. A cache compares them."""
+        return 0
+
     def read_row(self, record: int) -> Sequence[Any]:
         """One value per column."""
         found = self.read_block(np.array([record]))

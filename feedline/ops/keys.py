@@ -50,6 +50,10 @@ class Rng:
         self._key: int | None = None
         self._drawn = 0
 
+    @property
+    def used(self) -> bool:
+        return self._drawn > 0
+
     def bits(self) -> int:
         """The next 64 random bits."""
         if self._key is None:

@@ -1,6 +1,6 @@
 """The ops that compute rows from rows: map, filter, project and rename."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from feedline.ops.block import KEY, PADDING, SOURCE, Block
 from feedline.ops.columns import Column
 from feedline.ops.context import Context
 from feedline.ops.errors import OpError
+from feedline.ops.signature import signature
 from feedline.ops.transform import Function, Transform, function_name
 
 
@@ -66,6 +67,11 @@ class Step(NamedTuple):
     draw: int = 0
 
 
+def _functions(transforms: Sequence[Transform]) -> Iterator[Callable[..., Any]]:
+    for transform in transforms:
+        yield from [transform.function] if isinstance(transform, Function) else _functions(transform.nested())
+
+
 class Apply(ColumnMap):
     """`map`: transforms applied in turn to some columns."""
 
@@ -75,6 +81,7 @@ class Apply(ColumnMap):
     def __init__(self, steps: Sequence[Step], reads: Sequence[str], writes: Sequence[str], processes: bool) -> None:
         super().__init__(reads, writes)
         self.home = Home.WORKER if processes else Home.CALLER
+        self._signature: list[str] = []  # shared with every copy
         self._set_steps(steps)
 
     def _set_steps(self, steps: Sequence[Step]) -> None:
@@ -94,6 +101,12 @@ class Apply(ColumnMap):
 
     def identity(self) -> Any:
         return [repr(step.transform) for step in self.steps], self.reads, self.writes
+
+    def signature(self) -> str:
+        """A hash of the user's code in it. It is taken once, since a function may change its own state as it runs."""
+        if not self._signature:
+            self._signature.append(signature(list(_functions([step.transform for step in self.steps]))))
+        return self._signature[0]
 
     def apply(self, block: Block, context: Context) -> Block:
         working: Sequence[Column] = [block.columns[name] for name in self.reads]

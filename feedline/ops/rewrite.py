@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from feedline.ops.base import Home, Op, View
 from feedline.ops.batch import Batch
+from feedline.ops.cached import Cached
 from feedline.ops.maps import Apply, ColumnMap, MarkPadding, Select, Step
 from feedline.ops.vision import fused
 from feedline.ops.vision.finish import Finish, Ready, split_finish
@@ -24,14 +25,14 @@ def regroup(op: Op) -> Op:
         return op
     if op.home == Home.CALLER and (count := _separable(op.steps)):
         head = op.with_steps(op.steps[:count], op.inputs)
-        head.writes, head.offload, head.cache = head.reads, False, None
+        head.writes, head.offload = head.reads, False
         return op.with_steps(op.steps[count:], [_merged(head)])
     return op if op.user_code else _merged(op)
 
 
 def _merged(op: Apply) -> Apply:
     child = op.inputs[0]
-    same = type(child) is Apply and child.reads == child.writes == op.reads and not child.cache
+    same = type(child) is Apply and child.reads == child.writes == op.reads
     if isinstance(child, Apply) and same and _separable(child.steps) == len(child.steps):
         op = op.with_steps(child.steps + op.steps, child.inputs)
         op.workers = max(filter(None, (op.workers, child.workers)), default=None)
@@ -45,11 +46,17 @@ def fuse_kernels(root: Op) -> None:
             op.steps = fused.fuse(op.steps)
 
 
+def _passes_rows(op: Op) -> bool:
+    return isinstance(op, View) and len(op.inputs) == 1 and not isinstance(op, Batch)
+
+
 def _earlier_steps(op: Apply) -> list[Step]:
     """The steps that the maps just before this one apply to its first column."""
     column, child = op.reads[0], op.inputs[0]
-    while (type(child) is Apply and column not in child.writes) or (isinstance(child, View) and not child.joins):
+    while (type(child) is Apply and column not in child.writes) or _passes_rows(child):
         child = child.inputs[0]
+    if isinstance(child, Cached):
+        return child.steps.get(column, [])
     return [*_earlier_steps(child), *child.steps] if type(child) is Apply and child.writes[0] == column else []
 
 
@@ -59,13 +66,7 @@ def defer(root: Op, only_offloaded: bool) -> dict[str, Finish]:
     names = {name: name for name in root.columns()}  # a column's name at the current op, to its final name
     op = root
     while len(op.inputs) == 1 and names:
-        if (
-            type(op) is Apply
-            and len(op.writes) == 1
-            and op.writes[0] in names
-            and not op.cache
-            and (op.offload or not only_offloaded)
-        ):
+        if type(op) is Apply and len(op.writes) == 1 and op.writes[0] in names and (op.offload or not only_offloaded):
             op.steps, finish = split_finish(_earlier_steps(op), op.steps, op.offload)
             if finish is not None:
                 finishes[names[op.writes[0]]] = finish
@@ -74,8 +75,6 @@ def defer(root: Op, only_offloaded: bool) -> dict[str, Finish]:
         elif isinstance(op, Select):
             names = {old: names[new] for old, new in op.pairs(op.inputs[0].columns()) if new in names}
         elif not isinstance(op, View | MarkPadding) or (isinstance(op, Batch) and not op.plain):
-            break
-        if op.cache:
             break
         op = op.inputs[0]
     for op in root.walk():

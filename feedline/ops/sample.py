@@ -27,7 +27,7 @@ class Sample(View):
     def __init__(self, sampler: BaseSampler, level: int) -> None:
         self.sampler, self.level = sampler, level
         self.name = type(sampler).__name__
-        self.user_code = sampler._user_code
+        self.user_code, self.shuffles = sampler._user_code, sampler._shuffles
         self.home = Home.CALLER if self.user_code else Home.ANY
 
     def identity(self) -> Any:

@@ -56,6 +56,7 @@ class Shuffle(View):
     """Permutes positions within consecutive windows. `laps` holds where they start after a change of world size."""
 
     name = "shuffle"
+    shuffles = True
     passes_gaps = True
 
     def __init__(self, window: int) -> None:
