@@ -1,6 +1,5 @@
 """`ImageFolderDataset`."""
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
@@ -8,6 +7,7 @@ from feedline.cache import DatasetCache
 from feedline.datasets.node import recorded
 from feedline.datasets.source import SamplerLike, SourceDataset, choose_sampler
 from feedline.ops.checks import INT32_MAX, Count, Name, PathLike, Positive, between
+from feedline.ops.files.paths import find_folder
 from feedline.ops.maps import Apply, Step
 from feedline.ops.sources.image_folder import IMAGE_EXTENSIONS, ImageFolder, Listing
 from feedline.ops.vision.decode import Decode
@@ -23,7 +23,7 @@ class ImageFolderDataset(SourceDataset):
 
     Classes are numbered in the byte order of their names, unless `class_indexing` names the folders and their
     labels. Hidden entries are ignored, nested folders are searched, and `extensions` match in any letter case.
-    `decrypt` is called with a file's path, in your process, and returns its bytes.
+    `decrypt` is called with a file's path, in your process, and returns its bytes. `dataset_dir` may be a URI.
     """
 
     @recorded
@@ -42,10 +42,9 @@ class ImageFolderDataset(SourceDataset):
         cache: DatasetCache | None = None,
         decrypt: Callable[[str], bytes] | None = None,
     ) -> None:
-        if not os.path.isdir(dataset_dir):
-            raise ValueError(f"ImageFolderDataset: there is no folder {os.fspath(dataset_dir)}.")
+        root = find_folder("ImageFolderDataset", dataset_dir)
         endings = ["." + ending.lower().lstrip(".") for ending in extensions or IMAGE_EXTENSIONS]
-        self._listing = Listing(os.path.join(os.path.abspath(dataset_dir), ""), endings, class_indexing)
+        self._listing = Listing(root, endings, class_indexing)
         chosen = choose_sampler("ImageFolderDataset", sampler, shuffle, num_samples, num_shards, shard_id)
         op = ImageFolder(self._listing, decrypt)
         super().__init__(op, chosen, num_parallel_workers, [decoding()] if decode else [], cache)

@@ -84,6 +84,10 @@ def text_at(index: Index, name: str, number: int) -> str:
     return index[name][span(index[f"{name}_ends"], number)].tobytes().decode("utf-8", "surrogatepass")
 
 
+def texts(index: Index, name: str) -> list[str]:
+    return [text_at(index, name, number) for number in range(len(index[f"{name}_ends"]) - 1)]
+
+
 def ends_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
     """0, and where each of some consecutive runs ends."""
     counts = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, np.int64)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from feedline.native._order import permute
-from feedline.ops.base import Lap, Mark, Part, Resume, Route, Size
+from feedline.ops.base import CannotMove, Lap, Mark, Part, Resume, Route, Size
 from feedline.ops.errors import OpError
 from feedline.ops.files.index import ends_of
 from feedline.ops.files.source import FileSource, grouped
@@ -65,6 +65,10 @@ class RowShard(Shard):
     def source(self) -> Any:
         return self.inputs[0]
 
+    @property
+    def shuffles(self) -> bool:
+        return self.level != Shuffle.FALSE
+
     def _numbers(self) -> np.ndarray:
         """The files that the order is over."""
         return np.arange(len(self.source.catalog.files))
@@ -77,14 +81,14 @@ class RowShard(Shard):
 
     def _rows(self, lap: Lap, want: int) -> tuple[int, Size]:
         origin, size = super()._rows(lap, want)
-        table = self.level == Shuffle.FALSE and lap not in self.laps
+        table = not self.shuffles and lap not in self.laps
         return origin, Size(size.known + -size.known % self.num_shards, True) if table else size
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
         (part,), join = super().route(lap, positions)
         slots, total = part.positions, len(self.source)
         ranks = self.laps[lap][0].ranks if lap in self.laps else self.num_shards
-        if self.level == Shuffle.FALSE and ranks > 1:
+        if not self.shuffles and ranks > 1:
             slots = slots % ranks * -(-total // ranks) + slots // ranks
             padding = (slots >= total) | (join.padding if isinstance(join, Flag) else False)
             slots, join = slots % total, Flag(padding) if padding.any() else None
@@ -92,7 +96,7 @@ class RowShard(Shard):
 
     def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
         super().restore(lap, mark, resume)
-        if self.level == Shuffle.FALSE and lap in self.laps:
+        if not self.shuffles and lap in self.laps:
             first = self.laps[lap][0]
             self.laps[lap][0] = first._replace(total=first.end * first.ranks)
 
@@ -127,7 +131,7 @@ class FileShard(RowShard):
 
     def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
         if resume.moved:
-            raise ValueError(
+            raise CannotMove(
                 f"This state cannot move to another world size: {self.source.title} deals whole files to the shards. "
                 "Pass shard_equal_rows=True."
             )

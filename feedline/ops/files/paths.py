@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 from feedline.ops.checks import NOT_EMPTY, PathLike
 from feedline.ops.files.requests import concurrently, retried
+from feedline.ops.keys import mix
 
 Paths = PathLike | Annotated[Sequence[PathLike], NOT_EMPTY]
 
@@ -89,14 +90,19 @@ class Location:
             elif depth and inner.is_folder():
                 yield from inner._local_files(depth - 1)
 
-    def _remote_files(self, recursive: bool) -> Iterator["File"]:
+    def remote_entries(self, recursive: bool) -> Iterator[tuple[str, Any]]:
+        """The relative path and the `FileInfo` of the files and folders under this one that are not hidden."""
         from pyarrow import fs
 
         filesystem, path = self.remote()
         for info in retried(lambda: filesystem.get_file_info(fs.FileSelector(path, True, recursive))):
-            below = info.path[len(path) :]
-            if info.is_file and not any(map(is_hidden, below.split("/"))):
-                yield File(self.path.rstrip("/") + below, self.store, info.size, info.mtime_ns or 0)
+            if not any(map(is_hidden, (below := info.path[len(path) + 1 :]).split("/"))):
+                yield below, info
+
+    def _remote_files(self, recursive: bool) -> Iterator["File"]:
+        for below, info in self.remote_entries(recursive):
+            if info.is_file:
+                yield File(posixpath.join(self.path, below), self.store, info.size, info.mtime_ns or 0)
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,10 @@ class File(Location):
 
     size: int = 0
     time: int = 0  # of its last change, in nanoseconds
+
+    @property
+    def stamp(self) -> int:
+        return mix(0, self.size, self.time)
 
 
 def _by_path(file: Location) -> tuple[str, bytes]:

@@ -6,6 +6,7 @@ import io
 import itertools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, BinaryIO, TypeVar
 
@@ -32,15 +33,17 @@ def _require_size(file: File, size: int) -> None:
 
 
 def _fetch(file: File, start: int, stop: int) -> bytes:
-    _require_size(file, retried(lambda: _remote_handle(file)).size())
-
     def request() -> bytes:
         data = _remote_handle(file).read_at(stop - start, start)
         if len(data) < stop - start:
-            raise OSError(f"{file}: the store sent {len(data):,} of the {stop - start:,} bytes at offset {start:,}.")
+            raise OSError(f"the store sent {len(data):,} of {stop - start:,} bytes.")
         return data
 
-    return retried(request)
+    _require_size(file, retried(lambda: _remote_handle(file)).size())
+    try:
+        return retried(request)
+    except OSError as error:
+        raise OSError(f"{file} cannot be read at offset {start:,}: {error}") from None
 
 
 def _remote_ranges(file: File, starts: list[int], lengths: list[int]) -> list[bytes]:
@@ -136,6 +139,7 @@ class ChunkCache:
         self.limit, self._held = limit, 0
         self._chunks: collections.OrderedDict[Hashable, tuple[Any, int]] = collections.OrderedDict()
         self._lock = threading.Lock()
+        self._loading: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ChunkCache, (self.limit,)
@@ -143,14 +147,16 @@ class ChunkCache:
     def get(self, key: Hashable, load: Callable[[], T], weigh: Callable[[Any], int] = len) -> T:
         """The chunk under `key`, loaded if need be. `weigh` gives its bytes. Threads may call this at once."""
         with self._lock:
-            if key in self._chunks:
-                self._chunks.move_to_end(key)
-                return self._chunks[key][0]
-        chunk = load()
-        with self._lock:
-            if key not in self._chunks:
+            turn = self._loading.setdefault(key, threading.Lock())
+        with turn:  # a second thread waits for the first one's load
+            with self._lock:
+                if key in self._chunks:
+                    self._chunks.move_to_end(key)
+                    return self._chunks[key][0]
+            chunk = load()
+            with self._lock:
                 self._chunks[key] = chunk, weigh(chunk)
                 self._held += self._chunks[key][1]
-            while self._held > self.limit and len(self._chunks) > 1:
-                self._held -= self._chunks.popitem(last=False)[1][1]
-        return chunk
+                while self._held > self.limit and len(self._chunks) > 1:
+                    self._held -= self._chunks.popitem(last=False)[1][1]
+            return chunk

@@ -126,6 +126,9 @@ class FileSource(Source):
     def origin(self, record: int) -> str:
         return str(self.catalog.files[self.where_is(record)[0]])
 
+    def stamp(self, record: int) -> int:
+        return self.catalog.files[self.where_is(record)[0]].stamp
+
     def by_file(self, records: np.ndarray, read: Callable[[int, np.ndarray], T]) -> tuple[list[T], np.ndarray]:
         """Call `read(file number, rows within it)` per file, concurrently for a store.
 

@@ -2,15 +2,15 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from feedline.ops.base import Home, Lap, Source
-from feedline.ops.errors import OpError
+from feedline.ops.base import Lap
+from feedline.ops.files.paths import Location, is_hidden
 from feedline.ops.samplers import digest
-from feedline.ops.vision.decode import LARGEST_FILE
+from feedline.ops.sources.image_files import Decrypt, ImageFiles
 
 IMAGE_EXTENSIONS = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm",
@@ -21,15 +21,16 @@ _DEEPEST = 32
 
 def _visible(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        shown = [entry for entry in entries if not entry.name.startswith(".") and entry.name != "__MACOSX"]
+        shown = [entry for entry in entries if not is_hidden(entry.name)]
     return sorted(shown, key=lambda entry: os.fsencode(entry.name))
 
 
 class Listing:
     """The files, listed once. Their names are one byte array, which workers share."""
 
-    def __init__(self, root: str, extensions: Sequence[str], class_indexing: dict[str, int] | None) -> None:
+    def __init__(self, root: Location, extensions: Sequence[str], class_indexing: dict[str, int] | None) -> None:
         self.root, self.extensions, self.given = root, tuple(extensions), class_indexing
+        self.prefix = os.path.join(root.path, "")
         self.classes: dict[str, int] | None = None
 
     def _files(self, folder: str, depth: int) -> Iterator[bytes]:
@@ -39,17 +40,28 @@ class Listing:
             if entry.is_dir():
                 yield from self._files(entry.path, depth + 1)
             elif entry.name.lower().endswith(self.extensions):
-                yield os.fsencode(entry.path[len(self.root) :])
+                yield os.fsencode(entry.path[len(self.prefix) :])
+
+    def _folders(self) -> dict[str, Iterable[bytes]]:
+        """The files of each subfolder. A store gives them in the same order as a disk."""
+        if not self.root.store:
+            return {entry.name: self._files(entry.path, 1) for entry in _visible(self.prefix) if entry.is_dir()}
+        folders: dict[str, Any] = {}
+        for path, info in sorted(self.root.remote_entries(True), key=lambda entry: entry[0].split("/")):
+            if "/" in path or not info.is_file:
+                files = folders.setdefault(path.partition("/")[0], [])
+                files += [os.fsencode(path)] * (info.is_file and path.lower().endswith(self.extensions))
+        return folders
 
     def load(self) -> dict[str, int]:
         """List the files if that is not done yet. Returns the label of each class."""
         if self.classes is not None:
             return self.classes
-        folders = [entry.name for entry in _visible(self.root) if entry.is_dir()]
+        folders = self._folders()
         classes = self.given or {name: label for label, name in enumerate(folders)}
         blob, lengths, labels = bytearray(), [np.zeros(1, np.int64)], [np.zeros(0, np.int32)]
         for name in filter(classes.__contains__, folders):
-            paths = list(self._files(os.path.join(self.root, name), 1))
+            paths = list(folders[name])
             blob += b"".join(paths)
             lengths.append(np.fromiter(map(len, paths), np.int64, len(paths)))
             labels.append(np.full(len(paths), classes[name], np.int32))
@@ -65,31 +77,20 @@ class Listing:
         self.classes = classes
         return classes
 
-    def name(self, record: int) -> str:
-        return os.fsdecode(self.names[self.ends[record] : self.ends[record + 1]].tobytes())
+    def location(self, record: int) -> Location:
+        name = os.fsdecode(self.names[self.ends[record] : self.ends[record + 1]].tobytes())
+        return Location(self.prefix + name, self.root.store)
 
 
-def read_file(path: str) -> np.ndarray:
-    with open(path, "rb", buffering=0) as file:
-        if (size := os.fstat(file.fileno()).st_size) > LARGEST_FILE:
-            raise ValueError(f"the file has {size:,} bytes; the limit is {LARGEST_FILE:,}.")
-        return np.frombuffer(file.readall(), np.uint8)
-
-
-class ImageFolder(Source):
+class ImageFolder(ImageFiles):
     name = "ImageFolderDataset"
-    cost = 3e-5
 
-    def __init__(self, listing: Listing, decrypt: Callable[[str], bytes] | None) -> None:
-        self.listing, self.decrypt = listing, decrypt
-        self.user_code = decrypt is not None
-        self.home = Home.CALLER if self.user_code else Home.ANY
+    def __init__(self, listing: Listing, decrypt: Decrypt | None) -> None:
+        super().__init__(listing.root, decrypt)
+        self.listing = listing
 
-    def prepare(self) -> None:
-        try:
-            self.listing.load()
-        except OSError as error:
-            raise OpError(f"{self.title}: {error}") from None
+    def load(self) -> None:
+        self.listing.load()
 
     def __len__(self) -> int:
         return len(self.listing.labels)
@@ -100,11 +101,8 @@ class ImageFolder(Source):
     def identity(self) -> Any:
         return self.listing.digest
 
-    def paths(self) -> list[str]:
-        return [self.listing.root]
-
-    def origin(self, record: int) -> str:
-        return self.listing.root + self.listing.name(record)
+    def locations(self, record: int) -> list[Location]:
+        return [self.listing.location(record)]
 
     def labels(self, lap: Lap, column: str) -> np.ndarray:
         if column != "label":
@@ -112,6 +110,4 @@ class ImageFolder(Source):
         return self.listing.labels
 
     def read_row(self, record: int) -> Sequence[Any]:
-        path = self.origin(record)
-        data = read_file(path) if self.decrypt is None else np.frombuffer(self.decrypt(path), np.uint8)
-        return data, self.listing.labels[record, ...]
+        return self.fetch(self.listing.location(record)), self.listing.labels[record, ...]

@@ -1,0 +1,6 @@
+import numpy as np
+
+FINE: int
+
+def fill_polygon(corners: np.ndarray, mask: np.ndarray) -> None: ...
+def unpack_runs(text: str) -> list[int]: ...
