@@ -45,9 +45,7 @@ def _failing_as(subject: str) -> Iterator[None]:
 
 
 def _array(owner: str, value: Any) -> np.ndarray:
-    if not isinstance(value, np.ndarray) and not any(
-        hasattr(value, name) for name in ("asnumpy", "detach", "getbands")
-    ):
+    if not (isinstance(value, np.ndarray) or is_pil(value) or hasattr(value, "asnumpy") or hasattr(value, "detach")):
         raise TypeError(f"{owner}: expected an array, a tensor or a PIL image, got {type(value).__name__}.")
     return values.as_value(value)
 

@@ -101,7 +101,7 @@ class Crop(Geometric):
 
 @op
 class ResizedCrop(_Resizing):
-    """Cut out a region, and resize it as `Resize` does.
+    """Cut out a region, and resize it to `size`: (height, width), or the side of a square.
 
     >>> ResizedCrop(0, 1, 1, 2, (1, 4), Inter.NEAREST)(np.arange(9).reshape(3, 3)).tolist()
     [[1, 1, 2, 2]]
@@ -118,7 +118,7 @@ class ResizedCrop(_Resizing):
 
     def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         cut = cut_within(shape, self.top, self.left, self.height, self.width)
-        return [cut, _scale(Shape(self.height, self.width), self.size, self.interpolation)]
+        return [cut, Scale(*pair(self.size), self.interpolation)]
 
 
 @op

@@ -121,7 +121,7 @@ class _Policy(Retouch):
         if name == "Posterize":
             return tones.posterize(image, 8 - round(reach.bits * strength))
         if name == "Solarize":
-            return tones.solarize(image, 255 * (1 - strength))
+            return tones.solarize(image, round(255 * (1 - strength), 6))
         inter, fill = self.interpolation, self.fill_value  # type: ignore[attr-defined]
         if name == "Rotate":
             return warps.rotate(image, reach.degrees * amount, inter, fill)

@@ -6,7 +6,7 @@ import numpy as np
 
 from feedline.native import _augment, _image
 from feedline.ops.transform import is_pil
-from feedline.ops.vision.image import Inter, as_array, require_small, rows_contiguous, saturated
+from feedline.ops.vision.image import Inter, as_array, as_pixels, require_small, rows_contiguous, saturated
 
 Taps = tuple[np.ndarray, np.ndarray]
 
@@ -40,10 +40,8 @@ def filtered(image: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
     """Weighted sums of an image's rows, and then of its columns."""
     if image.dtype in (np.uint8, np.float32):
         out = np.empty((len(rows[0]), len(columns[0]), *image.shape[2:]), image.dtype)
-        taps = [np.ascontiguousarray(part, dtype) for part, dtype in zip(rows + columns, [np.int32, np.float32] * 2)]
-        _augment.resample(
-            np.ascontiguousarray(np.atleast_3d(image)), taps[0], taps[1], taps[2], taps[3], np.atleast_3d(out)
-        )
+        down, across = ((at.astype(np.int32, "C"), weights.astype(np.float32, "C")) for at, weights in (rows, columns))
+        _augment.resample(as_pixels(image), *down, *across, np.atleast_3d(out))
         return out
     result: Any = image
     for axis, (source, weights) in enumerate((rows, columns)):
