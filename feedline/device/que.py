@@ -92,7 +92,10 @@ class DeviceQueue(Loader):
         if not self._keeps_info:
             raise RuntimeError("get_data_info: it needs device_que(create_data_info_queue=True).")
         if not self._infos and not (stager := self._sending()).wait_for(lambda: bool(self._infos)):
-            raise stager.failure or RuntimeError("get_data_info: it has described every batch sent. Take one first.")
+            if (failure := stager.failure) is None:
+                raise RuntimeError("get_data_info: it has described every batch sent. Take one first.")
+            self._cursor.stop()
+            raise failure
         return self._infos.popleft()
 
     def __iter__(self) -> Self:

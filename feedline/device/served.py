@@ -110,7 +110,7 @@ class ServedFlow:
                 if answer.silence > patience:
                     raise TimeoutError
                 self._verdict, self._missing, hello = answer.verdict, answer.missing, None
-                self._news.wait(0 if left else POLL)
+                self._news.wait(0 if left else POLL if self._copied else POLL / 5)  # a session starts on fresh notes
         except Exception as error:
             known = {TimeoutError: f"it has not answered for {patience:g} s.", OpError: str(error)}
             self._verdict = Verdict(0, known.get(type(error), _GONE))

@@ -6,9 +6,10 @@ import threading
 import weakref
 from collections.abc import Callable
 
+from feedline.actors import watch
 from feedline.device.backends import Backend
 from feedline.device.feed import Flow, Step
-from feedline.ops.meter import CONSUMER, Span
+from feedline.ops.meter import CONSUMER, Meter
 
 AHEAD = 2  # steps; the pipeline's own prefetch lies behind them
 
@@ -89,10 +90,12 @@ class Stager:
     def _stage(self) -> Step | None:
         step = self.flow.next()
         if step is not None and step.row is not None:
-            with Span(CONSUMER, "push", rows=1) as span:
+            meter = Meter(bool(watch.observers))
+            with meter.span(CONSUMER, "push") as span:
                 uploaded = self.backend.upload(step.row)
+                span.rows = 1
             self._on_step(step)
-            step = step._replace(row=uploaded, spans=[*step.spans, span])
+            step = step._replace(row=uploaded, spans=step.spans + meter.spans)
         return step
 
     def _work(self) -> None:

@@ -1,0 +1,70 @@
+"""What only a real accelerator can show. `make test-gpu` runs these."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from support import MEAN, STD, numbers
+
+import feedline as ds
+from feedline import vision
+
+DEVICE = torch.accelerator.current_accelerator(check_available=True)
+pytestmark = pytest.mark.skipif(DEVICE is None, reason="NOT CHECKED: PyTorch finds no GPU or other accelerator")
+
+
+def large_batches(count):
+    """Batch i is 16 MB of the number i."""
+    return numbers(4 * count).map(lambda x: np.full(1 << 20, x // 4, np.int32)).batch(4)
+
+
+def keep_busy(products=4):
+    work = torch.ones(4096, 4096, device=DEVICE)
+    for _ in range(products):
+        work @ work
+
+
+def test_fifty_held_batches_stay_as_they_are_while_more_arrive(host):
+    loader = large_batches(100).to_device(DEVICE)
+    held = [batch for index, (batch,) in enumerate(loader) if index < 50]
+    assert {batch.device.type for batch in held} == {DEVICE.type}
+    assert [(batch.min().item(), batch.max().item()) for batch in held] == [(i, i) for i in range(50)]
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_a_dropped_batch_is_not_reused_while_the_trainers_stream_lags(own_stream):
+    found = []
+    with torch.Stream(DEVICE) if own_stream else torch.accelerator.current_stream():
+        for (batch,) in large_batches(60).to_device(DEVICE):
+            keep_busy(10)
+            found.append(torch.stack([batch.min(), batch.max()]))
+    torch.accelerator.synchronize()
+    assert torch.stack(found).tolist() == [[i, i] for i in range(60)]
+
+
+@pytest.mark.skipif(DEVICE is not None and DEVICE.type != "cuda", reason="it reads CUDA's trace")
+def test_copies_are_from_pinned_memory_and_overlap_compute(tmp_path):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in large_batches(30).to_device(DEVICE):
+            keep_busy(40)
+            torch.accelerator.current_stream().synchronize()
+    profile.export_chrome_trace(str(tmp_path / "trace.json"))
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    copies = [event for event in events if event.get("cat") == "gpu_memcpy" and "HtoD" in event["name"]]
+    kernels = [(event["ts"], event["ts"] + event["dur"]) for event in events if event.get("cat") == "kernel"]
+    assert len(copies) >= 30 and all("Pinned" in copy["name"] for copy in copies)
+    hidden = [any(start < copy["ts"] + copy["dur"] and copy["ts"] < end for start, end in kernels) for copy in copies]
+    assert sum(hidden) >= len(copies) / 2
+
+
+@pytest.mark.parametrize("offload", [False, True])
+def test_the_image_job_equals_the_hosts(photos, host, offload):
+    def build():
+        chain = [vision.Decode(), vision.RandomResizedCrop(32), vision.Normalize(MEAN, STD), vision.HWC2CHW()]
+        return ds.ImageFolderDataset(photos).map(chain, "image", offload=offload).batch(5)
+
+    for found, expected in zip(build().device_que(), build(), strict=True):
+        for tensor, array in zip(found, expected):
+            assert tensor.device.type == DEVICE.type and tensor.is_contiguous()
+            np.testing.assert_array_equal(tensor.cpu().numpy(), array.asnumpy(), strict=True)
