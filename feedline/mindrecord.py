@@ -1,1 +1,5 @@
-"""Reading and writing MindRecord files."""
+"""Writing and reading MindRecord files outside a pipeline."""
+
+from feedline.ops.records.mind_files import FileReader, FileWriter
+
+__all__ = ["FileReader", "FileWriter"]

@@ -70,8 +70,10 @@ void read_spans(int file, I64 offsets, U8 data, I64 places) {
   for (py::ssize_t i = 0; i < spans.count;) {
     Bytes run = spans[i];
     int64_t from = offset[i];
-    while (++i < spans.count && offset[i] - from == static_cast<int64_t>(run.size) && spans[i].data == run.data + run.size)
-      run.size += spans[i].size;
+    const auto follows = [&](py::ssize_t next) {
+      return offset[next] - from == static_cast<int64_t>(run.size) && spans[next].data == run.data + run.size;
+    };
+    while (++i < spans.count && follows(i)) run.size += spans[i].size;
     while (run.size) {
       const ssize_t got = pread(file, out + (run.data - spans.whole.data), run.size, from);
       if (got < 0 && errno == EINTR) continue;
@@ -97,7 +99,8 @@ py::tuple find_all_features(U8 data, I64 records, Names names, std::vector<int> 
       find_features(tfrecord_payload(spans[row]), names, found.data());
       for (py::ssize_t k = 0; k < width; ++k) {
         if (found[k].count > 0 && found[k].kind != kinds[k])
-          damaged("the feature \"" + names[k] + "\" holds " + kKinds[found[k].kind] + ", not " + kKinds[kinds[k] & 3] + ".");
+          damaged("the feature \"" + names[k] + "\" holds " + kKinds[found[k].kind] + ", not " +
+                  kKinds[kinds[k] & 3] + ".");
         spans.store(found[k].count > 0 ? found[k].lists : Bytes{}, list + 2 * (k * rows + row));
         count[k * rows + row] = found[k].count;
       }

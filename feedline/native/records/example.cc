@@ -81,7 +81,8 @@ void each_run(Bytes lists, Kind kind, Visit visit) {
 
 size_t count_varints(Bytes run) {
   size_t count = 0, i = 0;
-  for (; i + 8 <= run.size; i += 8) count += ((~load<uint64_t>(run.data + i) & kHighBits) >> 7) * (kHighBits >> 7) >> 56;
+  for (; i + 8 <= run.size; i += 8)
+    count += ((~load<uint64_t>(run.data + i) & kHighBits) >> 7) * (kHighBits >> 7) >> 56;
   for (; i < run.size; ++i) count += run.data[i] < 128;
   return count;
 }
@@ -129,9 +130,12 @@ void unpack_varints(Bytes run, Sink<int64_t>& sink) {
 
 }  // namespace
 
-std::vector<std::pair<std::string, int>> list_features(Bytes example) {
-  std::vector<std::pair<std::string, int>> found;
-  each_feature(example, [&](std::string_view name, Bytes message) { found.emplace_back(name, inspect(message).kind); });
+std::vector<std::tuple<std::string, int, int64_t>> list_features(Bytes example) {
+  std::vector<std::tuple<std::string, int, int64_t>> found;
+  each_feature(example, [&](std::string_view name, Bytes message) {
+    const Feature feature = inspect(message);
+    found.emplace_back(name, feature.kind, feature.count);
+  });
   each_message(example, 2, [](Bytes lists) {
     if (lists.size) damaged("the record is a SequenceExample, whose feature lists cannot be read.");
   });

@@ -1,7 +1,7 @@
 // tf.train.Example messages. Features are found and counted first, so that the caller can allocate exactly.
 #pragma once
 
-#include <utility>
+#include <tuple>
 #include <vector>
 
 #include "bytes.h"
@@ -17,8 +17,8 @@ struct Feature {
   int64_t count = -1;  // -1 if the record lacks it
 };
 
-// Every feature's name and kind. A SequenceExample is refused.
-std::vector<std::pair<std::string, int>> list_features(Bytes example);
+// Every feature's name, kind and number of values. A SequenceExample is refused.
+std::vector<std::tuple<std::string, int, int64_t>> list_features(Bytes example);
 // Fills `found[i]` for each of `names`, which are sorted.
 void find_features(Bytes example, const std::vector<std::string>& names, Feature* found);
 

@@ -1,0 +1,1 @@
+"""Record files: TFRecord, MindRecord, tar shards, Parquet and Arrow IPC, read and written."""

@@ -1,0 +1,189 @@
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from records_support import DATA, QUICK_HOSTS, example, ids, plain, varied, varied_dataset
+from s3_support import bucket, s3_server  # noqa: F401
+from support import check_contract, digests, numbers, rows, streamed, use
+
+import feedline as ds
+from feedline import vision
+from feedline.ops.records import outputs, staging
+
+READERS = {"mindrecord": ds.MindDataset, "parquet": ds.ParquetDataset, "tfrecord": ds.TFRecordDataset}
+every_format = pytest.mark.parametrize("kind", READERS)
+
+
+def names_in(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_parquet_keeps_every_type_and_shape(tmp_path):
+    files = varied_dataset(7).save(tmp_path / "a.parquet", 2, "parquet")
+    assert names_in(tmp_path) == ["a-00000-of-00002.parquet", "a-00001-of-00002.parquet"]
+    assert pq.read_table(files[1])["tokens"].to_pylist() == [varied(i)["tokens"].tolist() for i in (4, 5, 6)]
+    for source in (files, DATA / "parquet" / "saved-v1.parquet"):
+        assert digests(ds.ParquetDataset(source, shuffle=False)) == digests(varied_dataset(7))
+    odd = [
+        (np.zeros((n, 4), "f2"), np.zeros((n, 0), "u1"), np.full(n, "a"), np.full((n, 1), b"b"), np.zeros(n, "u1"))
+        for n in (0, 2)
+    ]
+    dataset = ds.GeneratorDataset(odd, list("abcde"), shuffle=False)
+    assert digests(ds.ParquetDataset(dataset.save(tmp_path / "b", 3, "parquet"), shuffle=False)) == digests(dataset)
+
+
+def test_mindrecord_widens_types_as_mindspore_does(tmp_path):
+    varied_dataset(7).save(tmp_path / "a", 2)
+    assert names_in(tmp_path) == ["a0", "a0.db", "a1", "a1.db"]
+    schema = ds.mindrecord.FileReader(tmp_path / "a0").schema()
+    assert (schema["flag"], schema["pixels"]) == ({"type": "int32"}, {"type": "int32", "shape": [-1, 2, 3]})
+    want = [row | {"raw": [row["raw"]]} for row in plain(varied_dataset(7))]
+    assert plain(ds.MindDataset(tmp_path / "a0", shuffle=False)) == want
+    again = ds.MindDataset(tmp_path / "a0", shuffle=False).save(tmp_path / "b", 9)
+    assert plain(ds.MindDataset(again[0], shuffle=False)) == want
+
+
+def test_tfrecord_bytes(tmp_path):
+    varied_dataset(7).save(tmp_path / "a", file_type="tfrecord")
+
+    def features(row):
+        flat = {name: np.ravel(value).tolist() for name, value in row.items()}
+        return flat | {"name": [row["name"].encode()], "raw": [row["raw"]], "pixels": [row["pixels"].tobytes()]}
+
+    assert (tmp_path / "a").read_bytes() == b"".join(example(**features(varied(i))) for i in range(7))
+
+
+@every_format
+def test_the_same_files_on_every_host(tmp_path, photos, kind, monkeypatch):
+    def noisy(label):
+        return label + ds.rng().random()
+
+    found = []
+    for host in [*QUICK_HOSTS, ("inline", False, 2)]:
+        use(*host)
+        dataset = ds.ImageFolderDataset(photos, decode=True).map(vision.RandomResizedCrop(16), "image").repeat(13)
+        dataset.map(noisy, "label").save((folder := tmp_path / str(len(found))) / "a", 3, kind)
+        found.append({path.name: path.read_bytes() for path in folder.iterdir()})
+    assert found[0] == found[1] == found[2]
+    assert len(READERS[kind](str(tmp_path / "0" / "a*"))) == 24 * 13
+
+
+@every_format
+def test_reading_keeps_the_contract(tmp_path, kind):
+    files = numbers(40).save(tmp_path / "a", 3, kind)
+    check_contract(lambda: READERS[kind](files).batch(4), varies=True, hosts=QUICK_HOSTS)
+    assert ids(READERS[kind](files, shuffle=False), "x") == list(range(40))
+
+
+def test_row_groups_follow_from_the_rows_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(outputs, "_ROW_GROUP", 1600)
+    ds.config.set_executor("inline")
+    footer = pq.read_metadata(streamed(450).save(tmp_path / "a", 1, "parquet")[0])
+    assert [footer.row_group(i).num_rows for i in range(footer.num_row_groups)] == [100] * 4 + [50]
+    data = bytearray((tmp_path / "a").read_bytes())
+    data[200] ^= 1
+    (tmp_path / "a").write_bytes(data)
+    with pytest.raises(RuntimeError, match=r"offset 4 .*checksum"):
+        rows(ds.ParquetDataset(tmp_path / "a"))
+
+
+def test_a_worker_that_dies_changes_nothing(tmp_path):
+    marker = tmp_path / "died"
+
+    def dies_once(x):
+        if x == 300 and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return x
+
+    use("ray")
+    files = numbers(600).map(dies_once, python_multiprocessing=True).save(tmp_path / "a", 2, "tfrecord")
+    assert marker.exists()
+    assert ids(ds.TFRecordDataset(files, shuffle=False), "x") == list(range(600))
+
+
+@every_format
+def test_nothing_is_overwritten_unasked(tmp_path, kind):
+    files = numbers(4).save(tmp_path / "a", 2, kind)
+    with pytest.raises(RuntimeError, match="exists already"):
+        numbers(5).save(tmp_path / "a", 3, kind)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        numbers(5).map(lambda x: 1 // (3 - int(x))).save(tmp_path / "a", 2, kind, overwrite=True)
+    assert ids(READERS[kind](files, shuffle=False), "x") == [0, 1, 2, 3]
+    READERS[kind](files, shuffle=False).repeat(2).save(tmp_path / "a", 3, kind, overwrite=True)
+    assert ids(READERS[kind](tmp_path / "a*", shuffle=False), "x") == [0, 1, 2, 3] * 2
+    assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_save_leaves_no_file(tmp_path, stop):
+    script = f"""if True:
+        import os, signal, feedline as ds
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def rows():
+            for x in range(10**9):
+                if x == 3000:
+                    os.kill(os.getpid(), {int(stop)})
+                yield x
+        ds.config.set_executor("inline")
+        ds.GeneratorDataset(rows, ["x"]).save("a", 2)
+    """
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True).returncode == -stop
+    assert [name[:11] for name in names_in(tmp_path)] == [".a.writing-"] * (stop == signal.SIGKILL)
+
+
+def test_a_failed_move_takes_back_the_earlier_ones(tmp_path, monkeypatch):
+    def move(source, target, real=staging._move):
+        if target.name == "a1":
+            raise OSError("no space")
+        real(source, target)
+
+    monkeypatch.setattr(staging, "_move", move)
+    with pytest.raises(OSError, match="no space"):
+        numbers(4).save(tmp_path / "a", 2)
+    assert not names_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (lambda: numbers(3).repeat(), "without end"),
+        (lambda: streamed(3).repeat(), "without end"),
+        (lambda: numbers(3).skip(5), "no rows"),
+        (lambda: numbers(3).map(lambda x: {"a": x}), '"x" holds dict'),
+        (lambda: numbers(3).map(lambda x: np.zeros((1, x + 1))), r'"x" is .* in row 0, and .* in row 1'),
+        (lambda: numbers(3).map(lambda x: np.uint64(2**63)), "out of range"),
+        (lambda: numbers(3).map(lambda x: ["a", "b"]), "one text per field"),
+        (lambda: numbers(3).rename("x", "a-b"), "only letters"),
+    ],
+)
+def test_what_cannot_be_saved(tmp_path, build, cause):
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
+    with pytest.raises(RuntimeError, match=f"save.*{cause}"):
+        build().save(tmp_path / "a")
+    assert not names_in(tmp_path)
+
+
+def test_wrong_arguments(tmp_path):
+    for arguments in [(tmp_path / "a", 0), (tmp_path / "a", 1, "csv"), (tmp_path / "a.parquet",), (tmp_path,)]:
+        with pytest.raises(ValueError, match="save"):
+            numbers(3).save(*arguments)
+
+
+@every_format
+def test_object_store(bucket, kind, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(staging, "_LARGEST_MOVE", 20_000)
+    ds.config.set_executor("inline")
+    files = numbers(300).save(bucket.uri("out/a"), 2, kind)
+    before = len(bucket.reads())
+    bucket.server.failures = 1
+    assert sorted(order := ids(READERS[kind](files), "x")) == list(range(300)) != order
+    assert len(bucket.reads()) - before < 30
+    assert all(span for _, span in bucket.reads()[before:])
+    with pytest.raises(RuntimeError, match="exists already"):
+        numbers(3).save(bucket.uri("out/a"), 2, kind)
+    assert bucket.filesystem.get_file_info(f"{bucket.name}/out").type.name == "Directory"
