@@ -15,6 +15,8 @@ from feedline.ops.checks import PathLike
 from feedline.ops.columns import Column
 from feedline.ops.general.columnar import Columnar
 
+MOST_WORDS = 1 << 18  # that a tokenizer remembers in each process
+
 
 def library(name: str) -> Any:
     """A package of the `text` extra."""
@@ -56,15 +58,13 @@ class Lazy:
 class Memo(dict[Any, Any]):
     """The results of a function of a word. Most of any text is a few words again and again."""
 
-    MOST_WORDS, LONGEST_WORD = 1 << 18, 32  # together they bound its memory
-
     def __init__(self, function: Callable[[str], Any]) -> None:
         self.function = function
 
     def __missing__(self, word: str) -> Any:
         result = self.function(word)
-        if len(word) <= self.LONGEST_WORD:
-            if len(self) >= self.MOST_WORDS:
+        if len(word) <= 32:  # a longer one is unlikely to come again
+            if len(self) >= MOST_WORDS:
                 self.clear()
             self[word] = result
         return result
@@ -79,7 +79,7 @@ def require_strings(value: np.ndarray) -> None:
 def texts(column: Column) -> list[str]:
     """The one string of each row."""
     found = column.tolist() if isinstance(column, np.ndarray) else [value.tolist() for value in column]
-    if not all(isinstance(item, str) for item in found):
+    if not all(map(isinstance, found, itertools.repeat(str))):
         odd = next(row for row, item in zip(columns.rows(column), found) if not isinstance(item, str))
         require_strings(odd)
         raise ValueError(f"expected one string per row, got {values.describe(odd)}.")
@@ -93,6 +93,13 @@ def string_vector(strings: Sequence[str]) -> np.ndarray:
 def cut(flat: np.ndarray, lengths: Sequence[int]) -> list[np.ndarray]:
     """Consecutive parts of an array."""
     return [flat[start:end] for start, end in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
+
+
+def spread(flat: np.ndarray | int, used: np.ndarray, blank: np.ndarray | np.generic) -> np.ndarray:
+    """A matrix of `blank`, of its dtype, with `flat` in the `used` places."""
+    made = np.full(used.shape, blank)
+    made[used] = flat
+    return made
 
 
 class PerString(Lazy, Columnar):

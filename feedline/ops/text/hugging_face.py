@@ -1,24 +1,26 @@
 """Any Hugging Face tokenizer as a transform."""
 
-import array
 import functools
+import itertools
 import json
 import os
 import re
-from collections.abc import Sequence
+import string
+import threading
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 
+from feedline.native import _words
 from feedline.ops.checks import DISTINCT, NOT_EMPTY, Positive
 from feedline.ops.columns import Column
 from feedline.ops.general.columnar import Columnar
-from feedline.ops.text.common import Lazy, Memo, cut, digest, library, texts
+from feedline.ops.text.common import MOST_WORDS, Lazy, cut, digest, library, spread, texts
 from feedline.ops.text.engine import Engine
 from feedline.ops.transform import op
 
 _Output = Literal["input_ids", "token_type_ids", "attention_mask"]
-_ID = 4  # bytes
 
 
 class TokenizerFile:
@@ -64,56 +66,64 @@ def _load(owner: str, given: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{owner}: cannot load {name}{'' if local else ' from the hub'}: {error}") from error
 
 
-def _packed(ids: list[int]) -> bytes:
-    return array.array("i", ids).tobytes()
+class _ByWord:
+    """Encodes single texts for BERT and its relatives, where no token spans a space or ASCII punctuation.
+
+    The library is asked only about the words that have not come up lately, which in most text is one in twenty.
+    """
+
+    def __init__(self, tokenizer: Any, added: str, before: list[int], after: list[int]) -> None:
+        tokenizer.add_special_tokens(["\n"])
+        self.engine, self.before, self.after = Engine(tokenizer), before, after
+        # An added token may hold punctuation, and "_" counts as a letter beside one.
+        self.cache = _words.WordCache("".join(set(string.punctuation) - set(added + "_")), MOST_WORDS)
+        self.lock = threading.Lock()
+
+    def encode(self, given: list[str], max_length: int | None) -> tuple[np.ndarray, np.ndarray]:
+        with self.lock:
+            self.cache.learn(self.engine.ids(self.cache.read(tuple(given))), self.engine.token_to_id("\n"))
+            return self.cache.write(self.before, self.after, (max_length or 2**62) - len(self.before + self.after))
 
 
 class _Encoder:
-    """Encodes rows to the bytes of their int32 ids, which are quick to join and to cut."""
+    """What a process keeps for one tokenizer."""
 
     def __init__(self, content: str, max_length: int | None, specials: bool) -> None:
         self.parse = functools.partial(library("tokenizers").Tokenizer.from_str, content)
-        self.whole, self.max_length, self.specials = Engine(self.parse()), max_length, specials
+        self.engine, self.max_length, self.specials = Engine(self.parse(), max_length), max_length, specials
         spec = json.loads(content)
         self.random = bool(spec["model"].get("dropout"))
         self.pad_token = (spec.get("padding") or {}).get("pad_token")
-        self.frame = self._frame() if _ends_tokens_at_spaces(spec) else None
-        ids = self.whole.ids
-        self.words = Memo(lambda word: _packed(ids(word)))
+        self.kinds = [(spec.get(part) or {}).get("type") for part in ("normalizer", "piece_normalizer", "pre_tokenizer")]
+        self.added = "".join(token["content"] for token in spec["added_tokens"])
+        # How many special tokens a text and a pair get. A cut would hide that, or fail.
+        uncut = Engine(self.parse()) if max_length else self.engine
+        self.framing = [len(uncut.encode(texts, specials).ids) for texts in ([""], ("", ""))]
 
     @functools.cached_property
-    def cutting(self) -> Engine:
-        return Engine(self.parse(), self.max_length) if self.max_length else self.whole
-
-    def added(self, count: int) -> int:
-        """How many special tokens `count` texts get."""
-        return len(self.whole.encode(("",) * count, self.specials).ids)
-
-    def _frame(self) -> tuple[bytes, bytes] | None:
-        """The special tokens before and after a single text, if that is all that the post-processor does."""
-        inner, framed = self.whole.ids("a"), self.whole.encode(["a"], self.specials)
-        if len(inner) != 1 or framed.ids.count(inner[0]) != 1 or any(framed.type_ids):
+    def by_word(self) -> _ByWord | None:
+        if self.kinds != ["BertNormalizer", None, "BertPreTokenizer"] or not re.fullmatch("[!-~]*", self.added):
             return None
+        inner, framed = self.engine.ids("a"), self.engine.encode(["a"], self.specials)
+        if len(inner) != 1 or framed.ids.count(inner[0]) != 1 or any(framed.type_ids):
+            return None  # the post-processor does more than put tokens before and after a text
         at = framed.ids.index(inner[0])
-        return _packed(framed.ids[:at]), _packed(framed.ids[at + 1 :])
+        return _ByWord(self.parse(), self.added, framed.ids[:at], framed.ids[at + 1 :])
 
-    def encode(self, given: list[list[str]], typed: bool) -> tuple[list[bytes], list[bytes] | None]:
-        """Each row's ids, and its type ids if they are wanted and may be other than 0."""
-        if self.max_length and self.max_length <= (added := self.added(len(given))):
-            raise ValueError(f"max_length is {self.max_length}, which leaves no room beside {added} special tokens.")
-        if self.frame is None or len(given) == 2:
-            found = [self.cutting.encode(row, self.specials) for row in zip(*given)]
-            return [_packed(one.ids) for one in found], [_packed(one.type_ids) for one in found] if typed else None
-        (before, after), word, join = self.frame, self.words.__getitem__, b"".join
-        room = self.max_length and self.max_length * _ID - len(before) - len(after)
-        return [before + join(map(word, text.split(" ")))[:room] + after for text in given[0]], None
+    def encode(self, given: list[list[str]], typed: bool) -> tuple[np.ndarray, np.ndarray | int, np.ndarray]:
+        """All rows' ids end to end, their type ids if `typed`, and the rows' lengths."""
+        if self.max_length and self.max_length <= (framing := self.framing[len(given) - 1]):
+            raise ValueError(f"max_length is {self.max_length}, which leaves no room beside {framing} special tokens.")
+        if len(given) == 1 and self.by_word is not None:
+            ids, lengths = self.by_word.encode(given[0], self.max_length)
+            return ids, 0, lengths
+        found = [self.engine.encode(row, self.specials) for row in zip(*given)]
+        types = _joined(one.type_ids for one in found) if typed else 0
+        return _joined(one.ids for one in found), types, np.array([len(one) for one in found])
 
 
-def _ends_tokens_at_spaces(spec: dict[str, Any]) -> bool:
-    """Whether a text's ids are those of its words, each encoded alone. So it is for BERT and its relatives."""
-    kinds = [(spec.get(part) or {}).get("type") for part in ("normalizer", "piece_normalizer", "pre_tokenizer")]
-    plain = all(re.fullmatch("[!-~]+", token["content"]) for token in spec["added_tokens"])
-    return plain and kinds == ["BertNormalizer", None, "BertPreTokenizer"]
+def _joined(rows: Iterable[list[int]]) -> np.ndarray:
+    return np.fromiter(itertools.chain.from_iterable(rows), np.int32)
 
 
 _encoder = functools.lru_cache(maxsize=4)(_Encoder)  # a worker is sent the same tokenizer again for each run
@@ -171,7 +181,7 @@ class HuggingFaceTokenizer(Lazy, Columnar):
         named = named or self._encoder.pad_token
         options = [named] if named else ["[PAD]", "<pad>"]
         for token in options:
-            if self._encoder.whole.token_to_id(token) is not None:
+            if self._encoder.engine.token_to_id(token) is not None:
                 return token
         raise ValueError(f"{self.name}: the tokenizer has no token {' or '.join(options)}. Name one as pad_token.")
 
@@ -182,25 +192,10 @@ class HuggingFaceTokenizer(Lazy, Columnar):
     def compute(self, *given: Column) -> tuple[Column, ...]:
         if len(given) not in (1, 2):
             raise ValueError(f"it takes 1 or 2 columns, got {len(given)}.")
-        ids, types = self._encoder.encode(list(map(texts, given)), "token_type_ids" in self.outputs)
-        lengths = np.fromiter(map(len, ids), np.int64, len(ids)) // _ID
-        filled = np.arange(self.max_length or 0) < lengths[:, None] if self.padding else None
-
-        def column(rows: list[bytes] | None, blank: int = 0, value: int = 0) -> Column:
-            """Without `rows`, each token gets `value`."""
-            if filled is None:
-                flat = np.full(lengths.sum(), value, np.int32) if rows is None else _unpacked(rows)
-                return cut(flat, lengths.tolist())
-            if rows is None:
-                return np.multiply(filled, value, dtype=np.int32)
-            made = np.full(filled.shape, blank, np.int32)
-            made[filled] = _unpacked(rows)
-            return made
-
-        pad = self._encoder.whole.token_to_id(self.pad_token) if self.padding else 0
-        recipes = {"input_ids": (ids, pad, 0), "token_type_ids": (types, 0, 0), "attention_mask": (None, 0, 1)}
-        return tuple(column(*recipes[name]) for name in self.outputs)
-
-
-def _unpacked(rows: list[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(rows), np.int32)
+        ids, types, lengths = self._encoder.encode(list(map(texts, given)), "token_type_ids" in self.outputs)
+        flat: dict[str, Any] = {"input_ids": ids, "token_type_ids": types, "attention_mask": 1}
+        if not self.padding:
+            return tuple(cut(np.full(ids.shape, flat[name], np.int32), lengths.tolist()) for name in self.outputs)
+        used = np.arange(self.max_length or 0) < lengths[:, None]
+        pad = self._encoder.engine.token_to_id(self.pad_token)
+        return tuple(spread(flat[name], used, np.int32(pad if name == "input_ids" else 0)) for name in self.outputs)

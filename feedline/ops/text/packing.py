@@ -13,6 +13,7 @@ from feedline.ops.context import Context
 from feedline.ops.general.columnar import filled
 from feedline.ops.keys import Rng
 from feedline.ops.maps import require_columns, require_distinct
+from feedline.ops.text.common import spread
 
 
 @dataclass(eq=False)
@@ -115,20 +116,14 @@ class _Packer(Cursor):
         sizes = np.array([len(part.vectors[0]) for part in parts])
         totals = np.array([sum(len(part.vectors[0]) for part in row) for row in finished])
         used = np.arange(self.op.length) < totals[:, None]
-
-        def spread(flat: np.ndarray, blank: np.ndarray) -> np.ndarray:
-            made = np.full(used.shape, blank)
-            made[used] = flat
-            return made
-
         made: dict[str, columns.Column] = {
-            name: spread(np.concatenate([part.vectors[index] for part in parts]), self.blanks[index])
+            name: spread(np.concatenate([part.vectors[index] for part in parts]), used, self.blanks[index])
             for index, name in enumerate(self.op.reads)
         }
         segments = [number for row in finished for number in range(1, len(row) + 1)]
-        zero = np.zeros((), np.int32)
-        made["segment_ids"] = spread(np.repeat(segments, sizes), zero)
-        made["position_ids"] = spread(np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes), zero)
+        zero = np.int32(0)
+        made["segment_ids"] = spread(np.repeat(segments, sizes), used, zero)
+        made["position_ids"] = spread(np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes), used, zero)
         tags = np.array([row[0].tag for row in finished])
         tags[:, KEY] = keys.mix_many(tags[:, KEY], np.array([row[0].offset for row in finished]))
         return Block(made, tags)
