@@ -9,6 +9,7 @@ import statistics
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -17,6 +18,7 @@ from jobs.images import EPOCH, MEAN, STD, link_photos
 
 import feedline as ds
 from feedline import vision
+from feedline.profiling.recorder import Recorder
 
 
 def burn(seconds):
@@ -138,7 +140,7 @@ def verdicts(work, cases, seconds):
             lambda change: images(photos, {"num_parallel_workers": 1}, **change),
             0.0,
         ),
-        "cache": (lambda: images(few), lambda change: images(few, decode={"cache": ds.DatasetCache()}), 0.0),
+        "cache": (lambda: images(few), lambda change: images(few, decode={"cache": ds.DatasetCache(1)}), 0.0),
         "map": (
             lambda: numbers().map(burn_4ms).batch(16),
             lambda change: numbers().map(burn_4ms, **change).batch(16),
@@ -163,8 +165,33 @@ def verdicts(work, cases, seconds):
 
 
 def overhead(work, cases, seconds):
-    """The image job in turns of 1.1 s, with and without a profile, in the order on, off, off, on."""
+    """The image job: the CPU of the profiler's own code, and the rate with and without it."""
     start_ray()
+    for case in cases or ("cpu", "rate"):
+        {"cpu": overhead_cpu, "rate": overhead_rate}[case](work, seconds)
+
+
+def overhead_cpu(work, seconds):
+    """Unlike a rate, this does not drift with the machine. It leaves out the workers' reading of their clocks."""
+    spent = []
+
+    def clocked(method):
+        def call(*args):
+            began = time.thread_time()
+            method(*args)
+            spent.append(time.thread_time() - began)
+
+        return call
+
+    methods = {name: clocked(getattr(Recorder, name)) for name in ("task_done", "consumed", "ticked", "_loop")}
+    clocks = mock.patch.multiple(Recorder, **methods)
+    with running(images(work / "photos"), 1.0) as batches, clocks, ds.profile() as profile:
+        read(batches, 2 * seconds)
+    print(f"the profiler's share of all CPU: {sum(spent) / profile.summary()['cpu_seconds']:.2%}")
+
+
+def overhead_rate(work, seconds):
+    """Turns of 1.1 s, with and without a profile, in the order on, off, off, on."""
     ratios = []
     with running(images(work / "photos"), 1.0) as batches:
 

@@ -26,6 +26,9 @@ class Observer:
     def consumed(self, run: "Run", rows: int, waited: float, spans: list[Span]) -> None:
         """The consumer has taken some rows, after waiting `waited` seconds for them. Called on its thread."""
 
+    def served(self, name: str, rows: int, waited: float, spans: list[Span]) -> None:
+        """As `consumed`, for a rank that reads from the server of this name, and so has no run."""
+
 
 observers: list[Observer] = []
 runs: "weakref.WeakSet[Run]" = weakref.WeakSet()

@@ -3,9 +3,10 @@
 from typing import Any
 
 from feedline.actors.planner import Plan
-from feedline.ops.base import Op, Source, Stream, View
+from feedline.ops.base import Home, Op, Source, Stream, View
 from feedline.ops.batch import Batch, PerBatch
 from feedline.ops.bucket import Bucket
+from feedline.ops.cached import Cached
 from feedline.ops.callbacks import Watched
 from feedline.ops.flat_map import FlatMap
 from feedline.ops.maps import Apply, Select
@@ -22,15 +23,22 @@ def key(plan: Plan) -> str:
     return "\n".join([plan.explain(), *(op.title for op in plan.ops)])
 
 
-def unit(plan: Plan) -> str:
-    return "batches" if any(isinstance(op, Batch | Bucket) for op in plan.ops) else "rows"
+def of_plan(plan: Plan) -> Record:
+    unit = "batches" if any(isinstance(op, Batch | Bucket) for op in plan.ops) else "rows"
+    return {"unit": unit, "ops": _ops(plan), "stages": _stages(plan)}
+
+
+def of_server(name: str) -> Record:
+    """All that a rank knows of a pipeline that is served to it."""
+    op = {"id": 0, "name": f"connect({name})", "where": "", "inputs": [], "stage": None}
+    return {"unit": "batches", "ops": [op], "stages": []}
 
 
 def _shown_inputs(op: Op) -> list[int]:
     return [number for child in op.inputs for number in ([child.id] if child.describe() else _shown_inputs(child))]
 
 
-def ops(plan: Plan) -> list[Record]:
+def _ops(plan: Plan) -> list[Record]:
     """The ops that `explain` shows, inputs first."""
     return [
         {"id": op.id, "name": op.describe(), "where": op.where, "inputs": _shown_inputs(op), "stage": _stage(plan, op)}
@@ -43,7 +51,7 @@ def _stage(plan: Plan, op: Op) -> int | None:
     return plan.stages.index(plan.stage_of[op.id]) if op.id in plan.stage_of else None
 
 
-def stages(plan: Plan) -> list[Record]:
+def _stages(plan: Plan) -> list[Record]:
     """`after` lists the stages whose rows reach this one."""
     return [
         {
@@ -61,9 +69,9 @@ def _transforms(op: Op) -> list[Transform]:
     return [step.transform for step in mapper.steps] if isinstance(mapper, Apply) else []
 
 
-def namesakes(plan: Plan, op_id: int, step: str) -> list[int]:
+def namesakes(plan: Plan | None, op_id: int, step: str) -> list[int]:
     """Where in a map the transforms of this name are. Two lambdas share one."""
-    transforms = [] if op_id == CONSUMER else _transforms(plan.ops[op_id])
+    transforms = [] if plan is None or op_id == CONSUMER else _transforms(plan.ops[op_id])
     return [index for index, transform in enumerate(transforms) if transform.name == step]
 
 
@@ -72,9 +80,12 @@ def _draws(transform: Transform) -> bool:
 
 
 def _repeatable(op: Op) -> bool:
+    """Whether a cache can stand in for it."""
     if isinstance(op, Apply):
         return not any(map(_draws, _transforms(op)))
-    return isinstance(op, View | Select) or (isinstance(op, Source) and not op.user_code and op.name != "cache")
+    if isinstance(op, Source):
+        return not (op.user_code or op.home == Home.MEMORY or isinstance(op, Cached))
+    return isinstance(op, Select) or (isinstance(op, View) and not op.joins and len(op.inputs) == 1)
 
 
 def _cacheable(op: Op, index: int | None) -> str:
@@ -98,14 +109,16 @@ def _scaling(op: Op) -> str:
     return "processes" if op.user_code and isinstance(op, Apply | PerBatch | Indexed) else "workers"
 
 
-def step(plan: Plan, op_id: int, name: str, index: int | None) -> Record:
+def step(plan: Plan | None, op_id: int, name: str, index: int | None) -> Record:
     """One transform of a map, a whole op of another kind, or the consumer's copy or push."""
-    if op_id == CONSUMER:
+    if plan is None or op_id == CONSUMER:
+        own = {"op": CONSUMER, "step": name, "name": name, "where": "", "stage": None, "offloads": False}
+        if plan is None or name != "copy":
+            return own
         parts = [op.name for op in plan.ops if isinstance(op, Batch) and op.id not in plan.stage_of][-1:]
         parts += [finish.name for finish in plan.finishes.values()]
-        label = f"copy({'+'.join(parts)})" if name == "copy" and parts else name
-        offloads = name == "copy" and any(not finish.offload for finish in plan.finishes.values())
-        return {"op": op_id, "step": name, "name": label, "where": "", "stage": None, "offloads": offloads}
+        offloads = any(not finish.offload for finish in plan.finishes.values())
+        return own | {"name": f"copy({'+'.join(parts)})" if parts else name, "offloads": offloads}
     op = plan.ops[op_id]
     whole = index is None and name in ("", op.name)
     return {

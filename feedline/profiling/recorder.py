@@ -111,12 +111,8 @@ class Recorder(Tallies):
         self._nodes.worked(node, worker, span.cpu)
         self.events.append(Event(step["name"], node, pid, span.thread, span.start, span.wall, span.cpu, span.rows))
 
-    def consumed(self, run: Run, rows: int, waited: float, spans: list[Span]) -> None:
-        with self.lock:
-            if waited and spans and self.tally(run) is not None:
-                start, thread = min(span.start for span in spans) - waited, threading.get_native_id()
-                self.events.append(Event("wait", HERE, os.getpid(), thread, start, waited, 0.0, 0))
-            super().consumed(run, rows, waited, spans)
+    def waited(self, start: float, seconds: float) -> None:
+        self.events.append(Event("wait", HERE, os.getpid(), threading.get_native_id(), start, seconds, 0.0, 0))
 
     def record(self) -> Record:
         """Everything but the spans, as JSON data."""
@@ -131,7 +127,7 @@ class Recorder(Tallies):
                 "started": self._started,
                 "seconds": self._sampled - self.began,
                 "cores": settings.usable_cores(),
-                "pipelines": [tally.record() for tally in self.tallies.values() if tally.steps],
+                "pipelines": [tally.record() for tally in self.tallies.values() if tally.steps or tally.seconds],
                 "nodes": self._nodes.record(),
                 "timeline": self._timeline.samples(),
             }

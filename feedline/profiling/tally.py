@@ -4,7 +4,7 @@ import collections
 import heapq
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from feedline.actors import watch
 from feedline.actors.planner import Plan
@@ -38,9 +38,9 @@ def read(counts: Counts, part: str) -> dict[str, float]:
 class Tally:
     """One pipeline, over all its runs."""
 
-    def __init__(self, plan: Plan, number: int) -> None:
-        self.number, self.key, self.unit = number, outline.key(plan), outline.unit(plan)
-        self.ops, self.stages = outline.ops(plan), outline.stages(plan)
+    def __init__(self, key: str, number: int, shape: Record) -> None:
+        self.key, self.number = key, number
+        self.unit, self.ops, self.stages = shape["unit"], shape["ops"], shape["stages"]
         self.steps: list[Record] = []
         self.cluster_cores = 0
         self._counts: Counts = collections.defaultdict(lambda: collections.defaultdict(float))
@@ -62,7 +62,7 @@ class Tally:
     def seconds(self) -> float:
         return self._counts["loop"]["seconds"]
 
-    def charge(self, plan: Plan, spans: list[Span]) -> Iterator[tuple[Span, Record]]:
+    def charge(self, plan: Plan | None, spans: list[Span]) -> Iterator[tuple[Span, Record]]:
         """Add spans to their steps, and yield each with its step."""
         turns: collections.Counter[tuple[int, str]] = collections.Counter()
         for span in spans:
@@ -84,7 +84,7 @@ class Tally:
             self.add(f"step {number}", cpu=cpu, handling=span.cpu - cpu, system=span.system, rows=span.rows)
             self.add(f"step {number}", wall=span.wall, queued=span.queued, asleep=asleep, **phases)
             for seconds, tag in span.slowest:
-                if len(self._slowest) < _SLOWEST or seconds > self._slowest[0][0]:
+                if plan is not None and (len(self._slowest) < _SLOWEST or seconds > self._slowest[0][0]):
                     self._note_slow(seconds, number, plan.row_name(tag))
             yield span, self.steps[number]
 
@@ -145,19 +145,25 @@ class Tallies(watch.Observer):
         self.tallies: dict[str, Tally] = {}
         self.began = time.perf_counter()
         self._runs: dict[Run, _Progress] = {}
+        self._served: dict[str, _Progress] = {}
         self._seen = 0
+
+    def _tally(self, key: str, shape: Callable[[], Record]) -> Tally:
+        if key not in self.tallies:
+            if len(self.tallies) >= _MOST_PIPELINES:
+                running = self.running()
+                least = min(self.tallies.values(), key=lambda one: (one in running, one.seconds))
+                del self.tallies[least.key]
+                self._served.pop(least.key, None)
+            self._seen += 1
+            self.tallies[key] = Tally(key, self._seen, shape())
+        return self.tallies[key]
 
     def _progress(self, run: Run) -> _Progress | None:
         if run not in self._runs:
             if run.plan.counting or run.settings.peeking or run.closed:
                 return None
-            if (key := outline.key(run.plan)) not in self.tallies:
-                if len(self.tallies) >= _MOST_PIPELINES:
-                    running = [progress.tally for progress in self._runs.values()]
-                    del self.tallies[min(self.tallies.values(), key=lambda one: (one in running, one.seconds)).key]
-                self._seen += 1
-                self.tallies[key] = Tally(run.plan, self._seen)
-            self._runs[run] = _Progress(self.tallies[key])
+            self._runs[run] = _Progress(self._tally(outline.key(run.plan), lambda: outline.of_plan(run.plan)))
         return self._runs[run]
 
     def tally(self, run: Run) -> Tally | None:
@@ -168,6 +174,9 @@ class Tallies(watch.Observer):
 
     def measured(self, span: Span, step: Record, task: Task | None) -> None:
         """Called for each span, with its task unless it is the consumer's."""
+
+    def waited(self, start: float, seconds: float) -> None:
+        """Called for each wait of the trainer, on its thread."""
 
     def task_done(self, run: Run, task: Task) -> None:
         receipt = task.receipt
@@ -181,21 +190,33 @@ class Tallies(watch.Observer):
                 self.measured(span, step, task)
 
     def consumed(self, run: Run, rows: int, waited: float, spans: list[Span]) -> None:
-        now, thread, cpu = time.perf_counter(), threading.get_ident(), time.thread_time()
         with self.lock:
-            if (progress := self._progress(run)) is None:
-                return
-            tally, ready = progress.tally, run.issuer.ready_rows
-            for span, step in tally.charge(run.plan, spans):
-                self.measured(span, step, None)
-            working = sum(span.wall for span in spans)
-            last = progress.consumed or (max(self.began, now - waited - working), 0, 0.0)
-            own_cpu = max(0.0, cpu - last[2] - sum(span.cpu for span in spans)) if last[1] == thread else 0.0
-            made = rows + ready - (ready if progress.ready is None else progress.ready)
-            tally.add("loop", seconds=now - last[0], waited=min(waited, now - last[0]), working=working)
-            tally.add("loop", rows=rows, made=made, cpu=own_cpu)
-            progress.consumed, progress.ready = (now, thread, cpu), ready
-            tally.delivered()
+            if (progress := self._progress(run)) is not None:
+                self._took(progress, run, rows, waited, spans)
+
+    def served(self, name: str, rows: int, waited: float, spans: list[Span]) -> None:
+        with self.lock:
+            if name not in self._served:
+                self._served[name] = _Progress(self._tally(name, lambda: outline.of_server(name)))
+            self._took(self._served[name], None, rows, waited, spans)
+
+    def _took(self, progress: _Progress, run: Run | None, rows: int, waited: float, spans: list[Span]) -> None:
+        """The consumer's spans are `working` on the trainer's thread, and `staging` on the thread of `to_device`."""
+        now, thread, cpu = time.perf_counter(), threading.get_native_id(), time.thread_time()
+        tally, ready = progress.tally, run.issuer.ready_rows if run else 0
+        own = [span for span in spans if span.thread == thread]
+        working = sum(span.wall for span in own)
+        last = progress.consumed or (max(self.began, now - waited - working), 0, 0.0)
+        if waited := min(waited, now - last[0]):
+            self.waited(time.time() - working - waited, waited)
+        for span, step in tally.charge(run.plan if run else None, spans):
+            self.measured(span, step, None)
+        own_cpu = max(0.0, cpu - last[2] - sum(span.cpu for span in own)) if last[1] == thread else 0.0
+        made = rows + ready - (ready if progress.ready is None else progress.ready)
+        tally.add("loop", seconds=now - last[0], waited=waited, rows=rows, made=made, cpu=own_cpu, working=working)
+        tally.add("loop", queued=sum(span.queued for span in own), staging=sum(span.wall for span in spans) - working)
+        progress.consumed, progress.ready = (now, thread, cpu), ready
+        tally.delivered()
 
     def ticked(self, run: Run) -> None:
         with self.lock:

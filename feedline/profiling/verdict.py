@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from feedline.ops.meter import CONSUMER
 from feedline.profiling.outline import Record
 from feedline.profiling.tally import Counts, read
 
@@ -60,7 +59,7 @@ class _Model:
 
     def rate(self) -> float:
         stages = [self.stage_time(stage) / replicas for stage, replicas in self.replicas.items()]
-        return 1 / max(self.cpu() / self.cores, self.loop_time, self.gil, *stages, 1e-9)
+        return 1 / max(self.cpu() / self.cores, self.loop_time, self.stage_time(None), self.gil, *stages, 1e-9)
 
     def but(self, **changes: Any) -> "_Model":
         return dataclasses.replace(self, **changes)
@@ -107,7 +106,7 @@ class _Judge:
             costs,
             {number: stage["replicas"] for number, stage in enumerate(self.stages)},
             max(free, used, 0.1),
-            (self.seconds - loop["waited"]) / rows - sum(cost.queued for cost in costs if cost.step["stage"] is None),
+            max(self.seconds - loop["waited"] - loop["queued"], 0.0) / rows,
             loop["cpu"] / rows,
             min(self.gil_held * self.seconds / rows, in_process),
         )
@@ -127,8 +126,16 @@ class _Judge:
 
     def verdict(self) -> Record:
         staged = [cost for cost in self.model.costs if cost.step["stage"] is not None]
-        if self.waiting < _FED or not staged:
+        if self.waiting < _FED:
             return self._in_the_loop()
+        if self.loop["staging"] / self.seconds > max([_BUSY, *map(self._load, range(len(self.stages)))]):
+            return self._delivery()
+        if not staged:
+            name = self.pipeline["ops"][0]["name"]
+            text = "the profile saw none of its work; if it is served, profile the process that calls serve"
+            return self._say(
+                name, "idle", f"{name} limits the rate to {self._speed(self.rate)}", _Advice(text, None, {})
+            )
         stage = max({cost.step["stage"] for cost in staged}, key=self._load)
         worst = max((cost for cost in staged if cost.step["stage"] == stage), key=lambda cost: cost.time)
         cause = "io" if worst.asleep > worst.cpu else "cpu"
@@ -150,21 +157,24 @@ class _Judge:
         advice = worthwhile or (spare_cores and remedies) or [self._last_resort(worst, cause)]
         return self._blame(worst, cause, advice[0])
 
+    def _delivery(self) -> Record:
+        """The consumer's own copy or push is the limit."""
+        worst = max((cost for cost in self.model.costs if cost.step["stage"] is None), key=lambda cost: cost.time)
+        text = "one thread does it, so send fewer bytes, or the same in fewer batches"
+        text = "pass offload=True to the map with Normalize and use to_device" if worst.step.get("offloads") else text
+        return self._blame(worst, "io" if worst.asleep > worst.cpu else "cpu", _Advice(text, None, {}))
+
     def _in_the_loop(self) -> Record:
         own = [cost for cost in self.model.costs if cost.step["stage"] is None]
         if own and self.loop["working"] > (self.seconds - self.loop["waited"]) / 2:
-            worst = max(own, key=lambda cost: cost.time)
-            if worst.step["op"] == CONSUMER and worst.step["offloads"]:
-                advice = _Advice("pass offload=True to the map with Normalize and use to_device", None, {})
-            else:
-                advice = _Advice("it runs on the trainer's thread, so send fewer bytes or use larger batches", None, {})
-            return self._blame(worst, "cpu", advice)
-        alone = self.model.but(loop_time=sum(cost.cpu for cost in own), loop_cpu=0.0, gil=0.0)
+            return self._delivery()
+        alone = self.model.but(loop_time=0.0, loop_cpu=0.0, gil=0.0)
         opening = (
             f"The consumer limits the rate to {self._speed(self.rate)}, and waits for data {self.waiting:.0%} of the "
             "time"
         )
-        advice = _Advice("leave the pipeline as it is and speed up the training step", max(alone.rate(), self.rate), {})
+        most = max(alone.rate(), self.rate) if len(own) < len(self.model.costs) else None
+        advice = _Advice("leave the pipeline as it is and speed up the training step", most, {})
         return self._say("consumer", "consumer", opening, advice, "up to")
 
     def _remedies(self, worst: _Cost, cause: str) -> Iterator[_Advice]:
@@ -204,8 +214,8 @@ class _Judge:
         saved = [one for one in order[: order.index(step) + 1] if one["op"] in step["below"]]
         reading = nbytes / max(read(total, "loop")["made"], 1) / _CACHE_SPEED + worst.later_phases * split
         costs = [cost for cost in self.model.costs if cost.step not in saved] + [_Cost(step, reading, 0.0, 0.0, 0.0)]
-        place = "put Decode in a map of its own, pass cache=DatasetCache() to that" if split else ""
-        text = f"{place or 'pass cache=DatasetCache() to it'} (about {size / 2**20:,.0f} MiB, filled by one epoch)"
+        place = "put Decode in a map of its own, pass cache=DatasetCache(1) to that" if split else ""
+        text = f"{place or 'pass cache=DatasetCache(1) to it'} (about {size / 2**20:,.0f} MiB, filled by one epoch)"
         yield _Advice(text, self.model.but(costs=costs).rate(), {})
 
     def _last_resort(self, worst: _Cost, cause: str) -> _Advice:

@@ -200,3 +200,36 @@ def test_each_node_of_a_cluster_is_sampled(tmp_path):
     assert there["op_cpu"] >= 0.5 > here["op_cpu"]
     workers = [one for node in (here, there) for one in node["processes"] if one["role"] == "worker"]
     assert len(workers) == 1 and workers[0]["user"] + workers[0]["system"] >= 0.45
+
+
+def test_cache_hits(photos):
+    ds.config.set_executor("inline")
+    decoded = ds.ImageFolderDataset(photos).map(vision.Decode(), "image", cache=ds.DatasetCache(606))
+    with ds.profile() as profile:
+        for _ in range(3):
+            list(decoded.create_tuple_iterator(num_epochs=1))
+    pipeline = profile.summary()["pipelines"][0]
+    assert (pipeline["cache_hits"], pipeline["cache_misses"]) == (48, 24) and "had 48 of 72 rows" in str(profile)
+    assert by_name(profile.summary())["cache(Decode)"]["rows"] == 24
+
+
+def test_to_device_counts_the_push_and_only_the_trainers_own_wait():
+    with ds.profile() as profile:
+        for _ in numbers(40).batch(4).to_device("cpu", "numpy"):
+            time.sleep(0.03)
+    summary = profile.summary()
+    assert by_name(summary)["push"]["rows"] == 10 and summary["pipelines"][0]["push_seconds"] > 0
+    assert summary["bottleneck"] == "consumer"
+
+
+def test_a_server_and_its_rank():
+    with (
+        ds.profile() as profile,
+        numbers(60).map(sleeper(0.02, "nap")).batch(4).serve("profiled", 1),
+        ds.connect("profiled", 0).to_device("cpu", "numpy") as loader,
+    ):
+        assert len(list(loader)) == 15
+    server, rank = profile.summary()["pipelines"]
+    assert server["rows"] >= 15 and by_name(profile.summary())["map(nap)"]["rows"] >= 60
+    assert rank["rows"] == 15 and rank["wait_seconds"] > 0 and rank["push_seconds"] > 0
+    assert "connect(profiled)" in profile._repr_html_()
