@@ -17,24 +17,10 @@ import time
 from pathlib import Path
 
 import psutil
+from environments import python_of
 from harness import CORES, loaders
 
 HERE = Path(__file__).resolve().parent
-
-
-def python_of(environment):
-    """The interpreter of a peer's environment, which is made on first use."""
-    if environment == "feedline":
-        return sys.executable
-    folder = HERE.parent / ".envs" / environment
-    if not folder.exists():
-        print(f"Installing {environment} into {folder}", file=sys.stderr)
-        unfinished = folder.with_suffix(".new")
-        subprocess.run([sys.executable, "-m", "venv", "--clear", unfinished], check=True)
-        requirements = HERE / "envs" / f"{environment}.txt"
-        subprocess.run([unfinished / "bin/python", "-m", "pip", "install", "-q", "-r", requirements], check=True)
-        unfinished.rename(folder)
-    return str(folder / "bin/python")
 
 
 def over_tree(root, measure):

@@ -71,7 +71,7 @@ def get_prefetch_size() -> int:
 
 @_checks.checked
 def set_memory_budget(num_bytes: _Annotated[int, _checks.at_least(1)] | None) -> None:
-    """The bytes that one pipeline may hold in blocks. None means 256 MiB, and 128 MiB for each replica."""
+    """The bytes that one pipeline may hold in blocks. None means 256 MiB, and 128 MiB or more per replica."""
     _settings.current.memory_budget = num_bytes
 
 

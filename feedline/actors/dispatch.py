@@ -43,7 +43,7 @@ class Dispatcher:
         pace, crew = self.paces.setdefault(op.id, Pace()), self.crews[stage]
         if not pace.largest:
             return max(1, min(rows // max(1, crew.replicas), 64))
-        return pace.rows(crew.task_seconds, self.task_bytes)
+        return pace.rows(self.task_seconds, self.task_bytes)
 
     def accept(self, ticket: Ticket) -> None:
         ticket.unfinished = len(ticket.tasks)
@@ -53,6 +53,7 @@ class Dispatcher:
         ticket.expected = int(ticket.flow.pace.nbytes * ticket.count)
         self.unfinished += 1
         self.held += ticket.expected
+        ticket.width = min(ticket.width, max(1, self.window // (len(self.crews) + 1)))  # so that the stages overlap
         ticket.flow.busy += ticket.width
         for task in ticket.tasks:
             if not task.waiting or task.stage.ordered:

@@ -14,12 +14,20 @@ from ray.experimental import internal_kv
 from feedline.actors import shipping
 from feedline.actors.job import Call, Receipt
 from feedline.actors.runner import Activity, Runner
-from feedline.ops import arrow  # noqa: F401 - loaded now, so that the first job does not pay for it
+from feedline.ops import (
+    arrow,  # noqa: F401 - loaded now, so that the first job does not pay for it
+    memory,
+)
 from feedline.ops.block import Block
 from feedline.ops.context import Cancelled, Context
 from feedline.ops.errors import Fault, OpError
 
 _TRAILS = b"feedline"
+
+
+def pack_call(token: str, call: Call) -> bytes:
+    """Ray passes bytes on as they are, which costs the scheduler far less than Ray's own pickling."""
+    return pickle.dumps((token, call), pickle.HIGHEST_PROTOCOL)
 
 
 def read_trail(trail: str) -> Any:
@@ -44,6 +52,8 @@ def _make_portable(fault: Fault) -> None:
 
 class OpActor:
     def __init__(self) -> None:
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # the workers already fill the cores
+        memory.keep_freed_memory()
         self._runners: dict[str, Runner] = {}
         self._node = ray.get_runtime_context().get_node_id()
 
@@ -66,7 +76,9 @@ class OpActor:
         return {token: runner.activity() for token, runner in list(self._runners.items())}
 
     @ray.method(num_returns=2)
-    def run(self, token: str, call: Call, *blocks: Block) -> tuple[Block | None, Receipt | None]:
+    def run(self, packed: bytes, *blocks: Block) -> tuple[Block | None, Receipt | None]:
+        token, call = pickle.loads(packed)
+
         def note_row(context: Context) -> None:
             at = pickle.dumps((context.op.id, context.step, context.tag))
             internal_kv._internal_kv_put(call.trail.encode(), at, namespace=_TRAILS)

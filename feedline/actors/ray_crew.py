@@ -15,7 +15,7 @@ import ray
 from feedline.actors import pool, ray_start, shipping
 from feedline.actors.crew import DEPTH, Foreman
 from feedline.actors.job import Call, Lost, Stored
-from feedline.actors.op_actor import read_trail
+from feedline.actors.op_actor import pack_call, read_trail
 from feedline.actors.placement import Stage
 from feedline.actors.runner import Activity
 from feedline.actors.ticket import Task, handles
@@ -60,7 +60,7 @@ class RayCrew:
     @property
     def task_seconds(self) -> float:
         """Long enough for a call to cost 1% of the work, and for the scheduler to keep up with every replica."""
-        return max(0.1, 1.5 * _CALL_SECONDS * self.replicas)
+        return max(0.1, 2.5 * _CALL_SECONDS * self.replicas)
 
     def resize(self, replicas: int) -> None:
         self._wanted = replicas
@@ -143,7 +143,7 @@ class RayCrew:
     def submit(self, task: Task, call: Call) -> None:
         member = next(iter(next(members for members in self._by_load if members)))
         blocks = [handle.ref if isinstance(handle, Stored) else handle for handle in handles(task.inputs)]
-        block, receipt = member.worker.actor.run.remote(self._token, call, *blocks)
+        block, receipt = member.worker.actor.run.remote(pack_call(self._token, call), *blocks)
         future = receipt.future()
         if not member.calls:
             member.heard = member.seen_working = time.monotonic()

@@ -32,7 +32,7 @@ class Pace:
             self.largest = max(self.largest, rows)
 
     def rows(self, seconds: float, nbytes: float) -> int:
-        fit = min(seconds / max(self.seconds, 1e-9), nbytes / max(self.nbytes, 1.0), 8 * self.largest)
+        fit = min(seconds / max(self.seconds, 1e-9), nbytes / max(self.nbytes, 1.0), 16 * self.largest)
         return max(1, int(fit))
 
 

@@ -21,6 +21,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 log = logging.getLogger("feedline")
 
+RECORDED: dict[str, Callable[..., Any]] = {}  # the calls that a pipeline file may name
+
 
 class Call(NamedTuple):
     """The class or method that made a dataset, and the arguments given, less `self`."""
@@ -39,9 +41,11 @@ def recorded(function: Callable[P, R]) -> Callable[P, R]:
         result = function(*bound.args, **bound.kwargs)
         made: Any = args[0] if result is None else result
         if result is None or not args or result is not args[0]:
-            made._call = Call(name, {key: value for key, value in bound.arguments.items() if key != "self"})
+            given = {key: one.copy() if type(one) in (list, dict) else one for key, one in bound.arguments.items()}
+            made._call = Call(name, {key: value for key, value in given.items() if key != "self"})
         return result
 
+    RECORDED[name] = wrapper
     return wrapper
 
 

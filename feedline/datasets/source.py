@@ -85,6 +85,7 @@ class SourceDataset(Dataset):
         """`decode` are maps that belong to the source, such as the one that `decode=True` asks for."""
         super().__init__(op, list(inputs))
         self._sampler, self._decode, self._cache = sampler, list(decode), cache
+        self._first_sampler = sampler
         for one in (op, *self._decode):
             one.workers, one.where = num_parallel_workers, op.where
 

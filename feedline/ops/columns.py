@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.ops import values
+from feedline.ops import memory, values
 
 Column = np.ndarray | list[Any]
 Rows = slice | np.ndarray
@@ -61,12 +61,17 @@ def alike(items: Sequence[Any]) -> bool:
 
 
 def dense(column: Column) -> np.ndarray | None:
-    """The column as one array, if its rows are alike."""
+    """The column as one array, if its rows are alike. It may share memory with the column."""
     if isinstance(column, np.ndarray):
         return column
     if not column or not alike(column):
         return None
-    return np.stack(column) if column[0].dtype == object else np.array(column)
+    first = column[0]
+    if len(column) == 1:
+        return first[None]
+    if first.nbytes > _LARGE_ROW and first.dtype.kind != "O":
+        return np.stack(column, out=memory.empty((len(column), *first.shape), first.dtype))
+    return np.stack(column) if first.dtype.kind == "O" else np.array(column)
 
 
 def nbytes(value: Any) -> int:

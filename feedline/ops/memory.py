@@ -1,12 +1,15 @@
 """Large arrays whose memory is used again once nothing refers to them. Fresh pages cost more than filling them."""
 
 import collections
+import ctypes
 import math
+import platform
 import weakref
 from typing import Any
 
 import numpy as np
 
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _SMALLEST = 1 << 20
 _LARGEST = 256 << 20
 _spare: collections.deque[np.ndarray] = collections.deque(maxlen=3)
@@ -23,6 +26,15 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     flat = np.frombuffer(raw.data, dtype, count, -raw.ctypes.data % 64)
     weakref.finalize(flat, _spare.append, raw).atexit = False
     return flat.reshape(shape)
+
+
+def keep_freed_memory() -> None:
+    """For a worker process: have glibc reuse what is freed, instead of handing it back and faulting it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+        mallopt(_M_TOP_PAD, 64 << 20)
 
 
 def _reused(size: int) -> np.ndarray:

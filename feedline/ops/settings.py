@@ -63,5 +63,5 @@ def cache_folder() -> Path:
 
 
 def default_budget(replicas: int) -> int:
-    """The bytes that a pipeline may hold when no budget is set."""
-    return (256 << 20) + (128 << 20) * replicas
+    """The bytes that a pipeline may hold when no budget is set. Past 160 replicas, each one's tasks are larger."""
+    return (256 << 20) + (min(max(replicas, 160), 1000) << 27) // 160 * replicas

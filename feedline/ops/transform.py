@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 
-from feedline.ops import keys, values
+from feedline.ops import keys, meter, values
 from feedline.ops.checks import check, hints_of
 from feedline.ops.columns import Column
 from feedline.ops.errors import Blame, OpError
@@ -128,7 +128,7 @@ class Function(Transform):
         return self.name
 
     def apply(self, *args: Any) -> Any:
-        result = self.function(*map(values.shown, args[:-1]))
+        result = meter.call(self.function, *map(values.shown, args[:-1]))
         return tuple(map(_taken, result)) if isinstance(result, tuple) else _taken(result)
 
 

@@ -75,7 +75,8 @@ def test_signatures_follow_helpers_and_state():
         exec(source, namespace := {"__name__": "__main__"})
         return signature(namespace["f"])
 
-    source = "import numpy\nK = numpy.ones(2)\ndef g(x): return x + K\nclass F:\n n = 1\n def __call__(s, x): return g(x)\nf = F()"
+    source = "import numpy\nK = numpy.ones(2)\ndef g(x): return x + K\n"
+    source += "class F:\n n = 1\n def __call__(s, x): return g(x)\nf = F()"
     changes = [("ones", "zeros"), ("x + K", "x - K"), ("n = 1", "n = 2"), ("F()", "F(); f.m = 1")]
     assert build(source) == build("\n" + source)
     assert len({build(source), *(build(source.replace(*change)) for change in changes)}) == 5

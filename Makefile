@@ -1,0 +1,55 @@
+# Every target sets up what it needs: system packages, a virtual environment and the build.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+NATIVE := pyproject.toml CMakeLists.txt $(wildcard feedline/native/*/*.cc feedline/native/*/*.h)
+JOB ?= images
+SECONDS ?= 60
+
+.PHONY: demo test lint test-peers test-gpu chaos fuzz bench wheel
+
+demo: $(VENV)/.demo
+	$(BIN)/python examples/demo.py $(if $(DATA),--data "$(DATA)")
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-peers: $(VENV)/.dev
+	$(BIN)/python benchmarks/environments.py mindspore tensorflow
+	$(BIN)/python -m pytest tests/peers
+
+test-gpu: $(VENV)/.dev
+	$(BIN)/python -m pytest tests/gpu
+	$(BIN)/python benchmarks/gpu.py
+
+chaos: $(VENV)/.dev
+	$(BIN)/python tests/chaos.py
+
+fuzz: $(VENV)/.demo
+	tools/system-packages fuzz
+	$(BIN)/python tests/fuzz/run.py --seconds $(SECONDS)
+
+bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/run.py $(JOB) $(if $(DATA),--data "$(DATA)")
+
+wheel: $(VENV)/.demo
+	tools/build-wheel $(BIN)/python
+
+$(BIN)/python:
+	tools/system-packages build $(PYTHON)
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: $(NATIVE) | $(BIN)/python
+	tools/system-packages build $(PYTHON)
+	$(BIN)/python -m pip install --quiet --editable ".[report]"
+	touch $@
+
+$(VENV)/.dev: $(NATIVE) | $(BIN)/python
+	tools/system-packages test $(PYTHON)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ $(VENV)/.demo
