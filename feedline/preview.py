@@ -128,7 +128,7 @@ class Sheet:
     box_column: str | None
     label_column: str | None
     box_format: str
-    classes: Mapping[int, str]
+    classes: Mapping[float, str]
     normalizers: Mapping[str, Any]  # by column
 
     def __post_init__(self) -> None:
@@ -162,7 +162,7 @@ class Sheet:
 
     def _name(self, label: Any) -> str:
         if isinstance(label, int | float) and not isinstance(label, bool):
-            return f"{label:.10g} {self.classes.get(label, '')}".strip() if label % 1 == 0 else f"{label:.3g}"  # type: ignore[arg-type]
+            return f"{label:.0f}: {self.classes[label]}" if label in self.classes else f"{label:.7g}"
         return " ".join((label.decode(errors="replace") if isinstance(label, bytes) else str(label)).split())
 
     def _caption(self, labels: np.ndarray) -> str:
@@ -172,7 +172,7 @@ class Sheet:
         first, second = np.argsort(-flat.astype(float), kind="stable")[:2].tolist()  # one-hot, smoothed or mixed
         if flat[second] - flat.min() < 0.005 and flat[first] > 0.5:
             return self._name(first)
-        return ", ".join(f"{self._name(index)} {flat[index]:.0%}" for index in (first, second))
+        return ", ".join(f"{self._name(index)} ({flat[index]:.0%})" for index in (first, second))
 
     def _cut(self, text: str, width: float) -> str:
         kept = text[:200]

@@ -1,3 +1,5 @@
 """Pipelines as JSON."""
 
-__all__: list[str] = []
+from feedline.pipeline_json.functions import compare, deserialize, serialize, show
+
+__all__ = ["compare", "deserialize", "serialize", "show"]
