@@ -45,4 +45,5 @@ def assert_same_results(mindspore_python, folder, calls, setup=""):
         results.append(json.loads(done.stdout.splitlines()[-1]))
     ours, theirs = results
     assert ours
-    assert {call: (ours[call], theirs[call]) for call in ours if ours[call] != theirs[call]} == {}
+    differences = {call: (ours[call], theirs[call]) for call in ours if ours[call] != theirs[call]}
+    assert not differences, differences

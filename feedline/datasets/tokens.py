@@ -10,6 +10,8 @@ from feedline.ops.text.vocab import FrequencyRange, Specials, Vocab
 
 if TYPE_CHECKING:
     from feedline.dataset import Dataset
+else:
+    Dataset = Any  # argument checks evaluate annotations, and that module imports this one
 
 
 class Tokens(Node):
@@ -44,7 +46,7 @@ class Tokens(Node):
         pad_value: float | dict[Name, float] = 0,
         split: bool = True,
         drop_remainder: bool = False,
-    ) -> "Dataset":
+    ) -> Dataset:
         """Put the vectors of some columns, by default all, end to end into rows of `length` items, in order.
 
         A sequence that does not fit goes on in the next row; without `split`, it starts there. Spare room is filled
@@ -52,4 +54,4 @@ class Tokens(Node):
         columns are dropped and two int32 ones are added: `segment_ids` numbers the sequences of a row from 1, with 0
         for padding, and `position_ids` counts from 0 in each segment.
         """
-        return cast("Dataset", self)._then(Pack(length, as_names(columns), pad_value, split, drop_remainder))
+        return cast(Dataset, self)._then(Pack(length, as_names(columns), pad_value, split, drop_remainder))

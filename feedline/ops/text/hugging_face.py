@@ -94,7 +94,9 @@ class _Encoder:
         spec = json.loads(content)
         self.random = bool(spec["model"].get("dropout"))
         self.pad_token = (spec.get("padding") or {}).get("pad_token")
-        self.kinds = [(spec.get(part) or {}).get("type") for part in ("normalizer", "piece_normalizer", "pre_tokenizer")]
+        self.kinds = [
+            (spec.get(part) or {}).get("type") for part in ("normalizer", "piece_normalizer", "pre_tokenizer")
+        ]
         self.added = "".join(token["content"] for token in spec["added_tokens"])
         # How many special tokens a text and a pair get. A cut would hide that, or fail.
         uncut = Engine(self.parse()) if max_length else self.engine

@@ -65,7 +65,9 @@ class Vocab(Lazy):
         vocab._ids = dict(zip(tokens, itertools.count()))
         if len(vocab._ids) < len(tokens):
             twice = collections.Counter(tokens).most_common(1)[0][0]
-            where = "among both the tokens and the special tokens" if twice in (specials or ()) else "there more than once"
+            where = (
+                "among both the tokens and the special tokens" if twice in (specials or ()) else "there more than once"
+            )
             raise error(f"{owner}: {twice!r} is {where}.")
         return vocab
 
