@@ -70,7 +70,7 @@ class Accelerator(Backend):
     def _finished(self, images: Any, finish: Finish) -> Any:
         key = finish, images.shape[-1]
         if key not in self._tables:
-            table = finish.normalize.per_channel(images.shape[-1])
+            table = finish.normalize.per_channel(images.shape[-1]).copy()  # a server's is read-only
             self._tables[key] = [self._copied(row[:, None, None] if finish.planes else row) for row in table]
         mean, std = self._tables[key]
         source = images.movedim(-1, -3) if finish.planes else images

@@ -61,10 +61,8 @@ def rounds(reader: ParcelReader, state: State, world_size: int, pad: bool, attem
         count, after = len(parcels), reader.state()
         if 0 < count < world_size and not reported:
             reported = True
-            fate = 'are repeated to fill the round (remainder="pad")' if pad else 'are left out (remainder="drop")'
-            log.warning(
-                "serve: the last %d batches of an epoch are too few for %d ranks, and %s.", count, world_size, fate
-            )
+            fate = 'filled with repeats (remainder="pad")' if pad else 'dropped (remainder="drop")'
+            log.warning("serve: an epoch's last round has %d of %d batches, and is %s.", count, world_size, fate)
         if count == world_size or (count and pad):
             dealt = zip(range(world_size), itertools.cycle(parcels))
             deliveries = [

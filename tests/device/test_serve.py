@@ -10,9 +10,10 @@ import time
 import numpy as np
 import pytest
 import torch
-from support import firsts, numbers, run_script
+from support import MEAN, STD, digests, firsts, numbers, run_script
 
 import feedline as ds
+from feedline import vision
 from feedline.actors.job import Lost
 
 
@@ -41,7 +42,22 @@ def test_batch_k_goes_to_rank_k_mod_world_size_also_behind_a_filter(name, host, 
     epochs = [firsts(plain), firsts(plain)]
     with filtered().serve(name, 3):
         assert on_ranks(3, work) == [[3, *(epoch[rank:9:3] for epoch in epochs)] for rank in range(3)]
-    assert "2 batches" in caplog.text
+    assert "2 of 3 batches, and is dropped" in caplog.text
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_ranks_normalise_their_images(name, photos, framework):
+    def build():
+        chain = [vision.Decode(), vision.RandomResizedCrop(64), vision.Normalize(MEAN, STD), vision.HWC2CHW()]
+        return ds.ImageFolderDataset(photos).map(chain, "image", offload=True).batch(6)
+
+    def work(rank):
+        with ds.connect(name, rank).to_device("cpu", framework) as loader:
+            return digests(list(map(np.asarray, row)) for row in loader)
+
+    expected = digests(build())
+    with build().serve(name, 2):
+        assert on_ranks(2, work) == [expected[0::2], expected[1::2]]
 
 
 def test_padding_is_marked_so_that_each_row_counts_once(name):
