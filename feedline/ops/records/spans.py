@@ -55,6 +55,7 @@ class SpanSource(RecordSource):
     """
 
     window = 32
+    drops_gil = True
     scanner: Scanner
 
     def __init__(self, files: Sequence[File], wanted: Sequence[str]) -> None:

@@ -25,7 +25,7 @@ from feedline.ops.records.source import RecordSource
 
 WINDOW_BYTES = 128 << 20
 _WIDEST, _ON_DISK = 64, 8  # windows: the most chunks, and the number where they are too large for memory
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 16 << 20
 _FOOTERS = 64
 
 
@@ -199,11 +199,17 @@ def _footer(file: File) -> pq.FileMetaData:
 
 
 def _opened(file: File) -> Any:
-    return open_file(file, 64 << 10) if file.store else pa.OSFile(file.path)
+    return open_file(file, 64 << 10) if file.store else pa.memory_map(file.path)
 
 
 class Parquet(Tables):
+    """Page checksums cost more than decoding does, so a process verifies each row group's only once."""
+
     name = "ParquetDataset"
+
+    def __init__(self, files: Sequence[File], wanted: Sequence[str], defaults: dict[str, Any]) -> None:
+        super().__init__(files, wanted, defaults)
+        self._verified: set[tuple[int, int]] = set()
 
     def survey(self, file: File, advance: Callable[[int], None]) -> tuple[pa.Schema, Any, Index]:
         try:
@@ -224,13 +230,19 @@ class Parquet(Tables):
     def decode(self, number: int, chunk: int) -> Iterator[pa.RecordBatch]:
         file, size = self.catalog.files[number], int(self.catalog.indexes[number]["sizes"][chunk])
         rows = min(max(1, int(self.chunks(number)[chunk]) * _BATCH_BYTES // max(size, 1)), 1 << 16)
+        verify = (number, chunk) not in self._verified
         with _opened(file) as source:
-            buffered = _BATCH_BYTES if size > 2 * _BATCH_BYTES else 0
+            buffered = _BATCH_BYTES if size > 4 * _BATCH_BYTES else 0
             reader = pq.ParquetFile(
-                source, metadata=_footer(file), buffer_size=buffered, pre_buffer=False, page_checksum_verification=True
+                source,
+                metadata=_footer(file),
+                buffer_size=buffered,
+                pre_buffer=False,
+                page_checksum_verification=verify,
             )
             names = [name for name in self._stored if name in reader.schema_arrow.names]
             yield from reader.iter_batches(rows, [chunk], names, use_threads=False)
+        self._verified.add((number, chunk))
 
 
 class ArrowIPC(Tables):

@@ -1,14 +1,15 @@
 """TFRecord files of `tf.train.Example` messages."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.native import _records
-from feedline.ops import columns, values
+from feedline.ops import columns, memory, values
 from feedline.ops.columns import Column
-from feedline.ops.files.index import Index
+from feedline.ops.files.index import Index, ends_of
 from feedline.ops.files.paths import File
 from feedline.ops.files.reading import read_range
 from feedline.ops.records.fields import Field, filled, require_known
@@ -110,22 +111,26 @@ class TFRecords(SpanSource):
         data, spans = self.fetch(records)
         ordered = sorted(names)
         lists, counts = _records.find_features(data, spans, ordered, [self.fields[name].kind for name in ordered])
-        found = {}
-        for name, mine, count in zip(ordered, lists, counts):
+        # One allocation holds all the numbers, so that its memory is used again. Fresh pages cost more than parsing.
+        ends = ends_of(counts.clip(0).sum(axis=1))
+        found, room = {}, memory.empty((int(ends[-1]),), np.int64)
+        for name, mine, count, out in zip(ordered, lists, counts, np.split(room, ends[1:])):
             feature, present = self.fields[name], count >= 0
             if present.all():
-                found[name] = _column(feature, data, mine, count)
+                found[name] = _column(feature, data, mine, count, out)
             elif feature.default is None:
                 raise ValueError(f'the record has no feature "{name}". Pass defaults={{"{name}": ...}} to fill it in.')
             else:
-                found[name] = filled(_column(feature, data, mine[present], count[present]), present, feature.default)
+                found[name] = filled(
+                    _column(feature, data, mine[present], count[present], out), present, feature.default
+                )
         return [found[name] for name in names]
 
 
-def _column(feature: _Feature, data: np.ndarray, lists: np.ndarray, counts: np.ndarray) -> Column:
+def _column(feature: _Feature, data: np.ndarray, lists: np.ndarray, counts: np.ndarray, room: np.ndarray) -> Column:
     field = feature.field
     if feature.kind != BYTES:
-        flat = np.empty(counts.sum(), _INFERRED[feature.kind])
+        flat = room.view(_INFERRED[feature.kind])[: len(room)]
         (_records.read_ints if feature.kind == INTS else _records.read_floats)(data, lists, flat)
         return field.column(field.cast(flat), counts)
     spans = np.empty((counts.sum(), 2), np.int64)
@@ -143,8 +148,13 @@ def _column(feature: _Feature, data: np.ndarray, lists: np.ndarray, counts: np.n
     ]
 
 
+@functools.lru_cache(4096)
+def _head(number: int, size: int) -> bytes:
+    return _records.pack_varints(np.array([number << 3 | 2, size]))
+
+
 def _message(number: int, body: bytes) -> bytes:
-    return _records.pack_varints(np.array([number << 3 | 2, len(body)])) + body
+    return _head(number, len(body)) + body
 
 
 def feature_kind(value: np.ndarray) -> int:
