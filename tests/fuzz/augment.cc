@@ -36,8 +36,10 @@ void sample(Input& input, Extent from, Extent to, const double* matrix) {
   const auto rows = input.positions(to.height * count, from.height);
   const auto columns = input.positions(to.width * count, from.width);
   const auto down = input.values<float>(rows.size()), across = input.values<float>(columns.size());
-  resample(image.data(), from, {rows.data(), down.data(), count}, {columns.data(), across.data(), count}, to, out.data());
-  combine(image.data(), down[0], image.data(), across[0], down.back(), image.size(), same.data());
+  const Filter vertical{rows.data(), down.data(), count}, horizontal{columns.data(), across.data(), count};
+  resample(image.data(), from, vertical, horizontal, to, out.data());
+  for (float weight : {0.f, across[0]})
+    combine(image.data(), down[0], image.data(), weight, down.back(), image.size(), same.data());
 }
 
 }  // namespace

@@ -46,6 +46,13 @@ def test_enhancers_on_other_forms(ours, pillows):
     assert_near(ours(0.6)(IMAGE[:, :, 0]), pillows(PIL.getchannel(0)).enhance(0.6), 1)
 
 
+@given(image=images, factor=st.floats(0, 8))
+def test_enhancers_round_to_the_nearest_level(image, factor):
+    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)[:, :, None].astype(float)
+    for (ours, _), base in zip(ENHANCERS, [0.0, grey.mean(), grey]):
+        assert_near(ours(factor)(image).astype(float), (base + (image - base) * factor).clip(0, 255), 0.62)
+
+
 def test_floats_are_not_clipped_and_bytes_saturate():
     assert vision.AdjustBrightness(4)(np.full((1, 1), 100.0)).item() == 400
     assert vision.AdjustBrightness(2**24)(np.array([[0, 1, 255]], np.uint8)).tolist() == [[0, 255, 255]]

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <vector>
 
 #include "augment.h"
@@ -11,13 +12,29 @@ FEEDLINE_INLINE void combine_any(const T* a, float weight_a, const T* b, float w
   for (size_t i = 0; i < count; ++i) store(a[i] * weight_a + b[i] * weight_b + offset, out[i]);
 }
 
-FEEDLINE_INLINE int32_t luma(const uint8_t* rgb) { return (rgb[0] * 9798 + rgb[1] * 19235 + rgb[2] * 3735 + 16384) >> 15; }
+FEEDLINE_INLINE uint8_t luma(const uint8_t* rgb) {
+  return (rgb[0] * 9798 + rgb[1] * 19235 + rgb[2] * 3735 + 16384) >> 15;
+}
+
+// The usual factors fit 16-bit arithmetic, which does twice as many values at a time. It is right to 1/8 of a level.
+bool is_modest(float factor) { return factor >= 0 && factor < 3.99f; }
+
+int16_t fixed_point(float factor) { return int16_t(factor * 8192 + 0.5f); }
+
+// value * factor + sixteenths / 16, for a value within 255 of 0
+FEEDLINE_INLINE uint8_t scaled(int16_t value, int16_t factor, int16_t sixteenths) {
+  const int16_t product = (int32_t(int16_t(value * 128)) * factor) >> 16;
+  return std::min(std::max(int16_t(int16_t(product + sixteenths + 8) >> 4), int16_t(0)), int16_t(255));
+}
 
 }  // namespace
 
 FEEDLINE_CLONES void combine(const uint8_t* a, float weight_a, const uint8_t* b, float weight_b, float offset,
-                             size_t count, uint8_t* out) {
-  combine_any(a, weight_a, b, weight_b, offset, count, out);
+                             size_t count, uint8_t* __restrict out) {
+  if (weight_b != 0 || !is_modest(weight_a) || !(std::abs(offset) < 800))
+    return combine_any(a, weight_a, b, weight_b, offset, count, out);
+  const int16_t factor = fixed_point(weight_a), sixteenths = int16_t(std::lround(offset * 16));
+  for (size_t i = 0; i < count; ++i) out[i] = scaled(a[i], factor, sixteenths);
 }
 
 FEEDLINE_CLONES void combine(const float* a, float weight_a, const float* b, float weight_b, float offset, size_t count,
@@ -48,6 +65,14 @@ FEEDLINE_CLONES uint64_t to_grey(const uint8_t* __restrict rgb, size_t pixels, u
 }
 
 FEEDLINE_CLONES void saturate(const uint8_t* __restrict rgb, size_t pixels, float factor, uint8_t* __restrict out) {
+  if (is_modest(factor)) {
+    const int16_t fixed = fixed_point(factor);
+    for (size_t i = 0; i < pixels; ++i) {
+      const int16_t grey = luma(rgb + 3 * i);
+      for (int c = 0; c < 3; ++c) out[3 * i + c] = scaled(rgb[3 * i + c] - grey, fixed, grey * 16);
+    }
+    return;
+  }
   for (size_t i = 0; i < pixels; ++i) {
     const float grey = luma(rgb + 3 * i);
     for (int c = 0; c < 3; ++c) store(grey + (rgb[3 * i + c] - grey) * factor, out[3 * i + c]);

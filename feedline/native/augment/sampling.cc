@@ -5,11 +5,24 @@
 namespace feedline::augment {
 namespace {
 
+using Four = float __attribute__((vector_size(16)));
+
+FEEDLINE_INLINE Four four_at(const float* at) {
+  Four values;
+  std::memcpy(&values, at, sizeof values);
+  return values;
+}
+
+FEEDLINE_INLINE Four four_at(const uint8_t* at) {
+  using Whole = int32_t __attribute__((vector_size(16)));
+  return __builtin_convertvector((Whole{at[0], at[1], at[2], at[3]}), Four);
+}
+
 // Places are shifted by this much, so that they are positive and truncation rounds down. No tap reaches that far.
 constexpr int kMargin = 4;
 
 // Where one output row's pixels lie in the source. Whatever is far outside, or no number, goes to the margin.
-FEEDLINE_CLONES void locate(const double* matrix, int y, int count, Extent from, double* __restrict xs,
+FEEDLINE_INLINE void locate(const double* matrix, int y, int count, Extent from, double* __restrict xs,
                             double* __restrict ys) {
   const double a = matrix[0], d = matrix[3], g = matrix[6];
   const double x0 = matrix[1] * y + matrix[2], y0 = matrix[4] * y + matrix[5], w0 = matrix[7] * y + matrix[8];
@@ -42,8 +55,20 @@ FEEDLINE_INLINE int weigh(double place, float* weights) {
   return whole - kMargin - (Taps / 2 - 1);
 }
 
+// `value(j, i)` is what the tap in row j and column i reads.
+template <int Taps, typename Value>
+FEEDLINE_INLINE auto weighted(const float* down, const float* across, Value value) {
+  decltype(value(0, 0) * 1.f) sum = {};
+  for (int j = 0; j < Taps; ++j) {
+    auto line = value(j, 0) * across[0];
+    for (int i = 1; i < Taps; ++i) line += value(j, i) * across[i];
+    sum += line * down[j];
+  }
+  return sum;
+}
+
 template <typename T, int Taps, int Channels>
-void warp_as(const T* in, Extent from, const double* matrix, const T* fill, Extent to, T* __restrict out) {
+FEEDLINE_INLINE void warp_as(const T* in, Extent from, const double* matrix, const T* fill, Extent to, T* __restrict out) {
   const size_t channels = Channels ? Channels : from.channels;
   const auto pixel = [&](int y, int x) {
     const bool inside = unsigned(y) < unsigned(from.height) && unsigned(x) < unsigned(from.width);
@@ -58,34 +83,31 @@ void warp_as(const T* in, Extent from, const double* matrix, const T* fill, Exte
       } else {
         float across[Taps], down[Taps];
         const int left = weigh<Taps>(xs[x], across), top = weigh<Taps>(ys[x], down);
-        const T* near[Taps][Taps];
-        for (int j = 0; j < Taps; ++j)
-          for (int i = 0; i < Taps; ++i) near[j][i] = pixel(top + j, left + i);
-        for (size_t c = 0; c < channels; ++c) {
-          float sum = 0;
-          for (int j = 0; j < Taps; ++j) {
-            float line = near[j][0][c] * across[0];
-            for (int i = 1; i < Taps; ++i) line += near[j][i][c] * across[i];
-            sum += line * down[j];
-          }
-          store(sum, out[c]);
+        if (Channels == 3 && top >= 0 && left >= 0 && top + Taps <= from.height && left + Taps < from.width) {
+          const T* first = pixel(top, left);
+          const Four sum =
+              weighted<Taps>(down, across, [&](int j, int i) { return four_at(first + j * from.row() + 3 * i); });
+          for (int c = 0; c < 3; ++c) store(sum[c], out[c]);
+          continue;
         }
+        for (size_t c = 0; c < channels; ++c)
+          store(weighted<Taps>(down, across, [&](int j, int i) { return pixel(top + j, left + i)[c]; }), out[c]);
       }
     }
   }
 }
 
-template <typename T>
-void warp_any(const T* in, Extent from, const double* matrix, int taps, const T* fill, Extent to, T* out) {
-  const auto rgb = taps == 1 ? warp_as<T, 1, 3> : taps == 2 ? warp_as<T, 2, 3> : warp_as<T, 4, 3>;
-  const auto other = taps == 1 ? warp_as<T, 1, 0> : taps == 2 ? warp_as<T, 2, 0> : warp_as<T, 4, 0>;
-  (from.channels == 3 ? rgb : other)(in, from, matrix, fill, to, out);
+template <typename T, int Channels>
+FEEDLINE_INLINE void warp_by(const T* in, Extent from, const double* matrix, int taps, const T* fill, Extent to,
+                             T* out) {
+  if (taps == 1) return warp_as<T, 1, Channels>(in, from, matrix, fill, to, out);
+  if (taps == 2) return warp_as<T, 2, Channels>(in, from, matrix, fill, to, out);
+  warp_as<T, 4, Channels>(in, from, matrix, fill, to, out);
 }
 
 // Down first, a whole row at a time. Then across, four channels at a time; what spills over is overwritten or unused.
 template <typename T>
 FEEDLINE_INLINE void resample_any(const T* in, Extent from, Filter rows, Filter columns, Extent to, T* out) {
-  using Four = float __attribute__((vector_size(16)));
   const size_t length = from.row(), to_length = to.row(), channels = from.channels;
   std::vector<float> wide(length + 4), narrow(to_length + 4);
   float *__restrict line = wide.data(), *__restrict result = narrow.data();
@@ -98,11 +120,9 @@ FEEDLINE_INLINE void resample_any(const T* in, Extent from, Filter rows, Filter 
     }
     for (size_t x = 0; x < size_t(to.width); ++x)
       for (size_t c = 0; c < channels; c += 4) {
-        Four sum = {}, value;
-        for (size_t k = x * columns.count; k < (x + 1) * columns.count; ++k) {
-          std::memcpy(&value, line + columns.source[k] * channels + c, sizeof value);
-          sum += value * columns.weights[k];
-        }
+        Four sum = {};
+        for (size_t k = x * columns.count; k < (x + 1) * columns.count; ++k)
+          sum += four_at(line + columns.source[k] * channels + c) * columns.weights[k];
         std::memcpy(result + x * channels + c, &sum, sizeof sum);
       }
     for (size_t i = 0; i < to_length; ++i) store(result[i], out[i]);
@@ -111,13 +131,15 @@ FEEDLINE_INLINE void resample_any(const T* in, Extent from, Filter rows, Filter 
 
 }  // namespace
 
-void warp(const uint8_t* in, Extent from, const double* matrix, int taps, const uint8_t* fill, Extent to,
-          uint8_t* out) {
-  warp_any(in, from, matrix, taps, fill, to, out);
+FEEDLINE_CLONES void warp(const uint8_t* in, Extent from, const double* matrix, int taps, const uint8_t* fill,
+                          Extent to, uint8_t* out) {
+  if (from.channels == 3) return warp_by<uint8_t, 3>(in, from, matrix, taps, fill, to, out);
+  warp_by<uint8_t, 0>(in, from, matrix, taps, fill, to, out);
 }
 
 void warp(const float* in, Extent from, const double* matrix, int taps, const float* fill, Extent to, float* out) {
-  warp_any(in, from, matrix, taps, fill, to, out);
+  if (from.channels == 3) return warp_by<float, 3>(in, from, matrix, taps, fill, to, out);
+  warp_by<float, 0>(in, from, matrix, taps, fill, to, out);
 }
 
 FEEDLINE_CLONES void resample(const uint8_t* in, Extent from, Filter rows, Filter columns, Extent to, uint8_t* out) {

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from feedline.ops import values
+from feedline.ops import memory, values
 from feedline.ops.checks import Positive, Probability, above
 from feedline.ops.transform import op
 from feedline.ops.vision.colour import combined
@@ -48,7 +48,7 @@ class _Mix(ImageOp):
 
 def _blend(rows: np.ndarray, partners: np.ndarray, shares: Any) -> np.ndarray:
     """Each row keeps its share of itself, and takes the rest from its partner."""
-    out = np.empty_like(rows)
+    out = memory.empty(rows.shape, rows.dtype)
     for row, partner, share, place in zip(rows, partners, np.broadcast_to(shares, len(rows)).tolist(), out):
         combined(row, share, rows[partner], 1 - share, out=place)
     return out
@@ -122,14 +122,15 @@ class CutMixBatch(_Mix):
     example: ClassVar[dict[str, Any]] = {"image_batch_format": ImageBatchFormat.NHWC}
 
     def _mixed(self, images: np.ndarray, labels: np.ndarray, draws: np.random.Generator) -> tuple[Any, Any]:
-        out, partners, shares = images.copy(), draws.permutation(len(images)), np.ones(len(images))
+        out, partners = memory.empty(images.shape, images.dtype), draws.permutation(len(images))
+        out[...], shares = images, np.ones(len(images))
         axis = 1 if self.image_batch_format == ImageBatchFormat.NCHW else 3
         source, target = np.moveaxis(images, axis, 3), np.moveaxis(out, axis, 3)
         if source.shape[3] > 4 >= min(source.shape[1:3]):
             raise ValueError(f"a batch of shape {images.shape} is not {self.image_batch_format.name}.")
         for index in np.flatnonzero(draws.random(len(images)) < self.prob):
             part = math.sqrt(1 - draws.beta(self.alpha, self.alpha))
-            box = tuple(span_around(draws.integers(side), int(side * part)) for side in source.shape[1:3])
+            box = tuple(span_around(int(draws.integers(side)), int(side * part)) for side in source.shape[1:3])
             target[index][box] = patch = source[partners[index]][box]
             shares[index] = 1 - patch.size / source[0].size
         return out, _blend(np.ascontiguousarray(labels, np.float32), partners, shares)
