@@ -77,6 +77,23 @@ def test_contract_on_s3(copy, source):
     check_contract(lambda: SOURCES[source](copy), varies=True, hosts=[("inline", True, 1), ("ray", True, 2)])
 
 
+def test_a_cache_notices_a_changed_mask(tmp_path):
+    ds.config.set_executor("inline")
+    dataset = ds.VOCDataset(write_voc(tmp_path), usage="val", cache=ds.DatasetCache(1))
+    assert rows(dataset)[0]["target"].tobytes().startswith(b"\x89PNG")
+    write(tmp_path / "SegmentationClass" / "c.png", b"new")
+    assert rows(dataset)[0]["target"].tobytes() == b"new"
+
+
+def test_shards_of_files_work_under_a_cache(data):
+    def shard(**options):
+        return digests(ds.CSVDataset(data / "text", num_shards=2, shard_id=1, **options))
+
+    ds.config.set_executor("inline")
+    cache = ds.DatasetCache(2)
+    assert shard(cache=cache) == shard(cache=cache) == shard()
+
+
 def test_globs_on_s3(copy):
     def names(pattern):
         return [file.name for file in find_files("Test", copy(pattern))]

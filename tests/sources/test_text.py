@@ -103,6 +103,7 @@ ROWS = [{"id": "007", "na,me": "null"}, {"id": "NA", "na,me": 'say "hi"\nagain'}
         ("\n" + CLEAN.replace("null\n", "null\n\n,\n  \n"), {}),
         (re.sub(",(?!me)", "\t", CLEAN).encode("utf-16"), {"field_delim": "\t", "encoding": "utf-16"}),
         (re.sub(",(?!me)", ";", CLEAN).encode("cp1252"), {"field_delim": ";", "encoding": "cp1252"}),
+        (re.sub("\n(?!again)", ",\n", CLEAN).replace("id", " id "), {}),
         (CLEAN.partition("\n")[2], {"column_names": ["id", "na,me"]}),
     ],
 )
@@ -128,6 +129,7 @@ def test_csv_defaults_give_types_and_fill_empty_fields(tmp_path):
         ("a,b\n1,2\n", {"field_delim": ";"}, "field_delim=','"),
         ("1;2\n3;4\n", {"column_names": ["a", "b"]}, "field_delim=';'"),
         ("Sales\na,b\n1,2\n", {}, "line 1 is a title"),
+        ("# Sales\n# 2024\na,b\n1,2\n3,4\n", {}, "line 3 has 2. If line 1 is a title"),
         ("Sales,,\na,b,c\n1,2,3\n", {}, "line 1 is a title"),
         ("a,a\n1,2\n", {}, '"a" twice'),
         ('a,b\n"1\n",2\n3,4,5\n', {}, "line 4.* 3 fields instead of 2"),
@@ -203,6 +205,11 @@ def test_json_columns_defaults_and_lists_of_objects(read):
 def test_json_errors_name_the_line(read, line, message):
     with pytest.raises(RuntimeError, match=f"data, line 999.*{message}"):
         read(ds.JsonLinesDataset, '{"a": 1}\n' * 998 + line + '\n{"a": 1}')
+
+
+def test_a_stray_json_value_is_the_one_at_fault(read):
+    with pytest.raises(RuntimeError, match=r"line 2.*holds 'n/a' among values of the type float"):
+        read(ds.JsonLinesDataset, json_lines({"a": 1}, {"a": "n/a"}, {"a": 2.5}))
 
 
 def test_a_json_document_is_refused(read):

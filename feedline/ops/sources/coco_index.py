@@ -65,7 +65,9 @@ class _Shapes:
         none = (0, 0, POLYGONS, POLYGONS)
         shapes = np.array([item.get("segmentation", none) for item in objects], np.int64).reshape(-1, 4)
         numbers, ends = np.frombuffer(self.numbers, np.float64), np.frombuffer(self.ends, np.int64)
-        index = {"shapes": shapes, "part_ends": ends} | ({"outlines": numbers.astype(np.float32)} if outlines else {})
+        index: Index = {"shapes": shapes, "part_ends": ends}
+        if outlines:
+            index["outlines"] = numbers.astype(np.float32)
         if masks:
             index["grid"] = grid = np.empty(len(numbers), np.int32)  # corners on the fine grid, and run lengths
             for start in range(0, len(numbers), _STEP):

@@ -89,14 +89,16 @@ class Csv(Lines):
                 raise ValueError(f"{file} has {widths[0]} fields to a line, and column_names has {len(self.given)}.")
             return index
         title = f"If line {self.line_of(index, 0)} is a title or no header, remove it or pass column_names."
-        if widths[1:] and widths[0] not in widths[1:]:
-            second = f"line {self.line_of(index, 1)} has {widths[1]}"
+        if 2 * len(others := [row for row, width in enumerate(widths) if width != widths[0]]) >= len(widths) > 1:
+            second = f"line {self.line_of(index, others[0])} has {widths[others[0]]}"
             raise ValueError(f"the header of {file} has {widths[0]} fields, and {second}. {title}")
         try:
             (header,) = self.decoded(index, [read_range(file, index["starts"][0], index["lengths"][0])])
         except ValueError as error:
             raise ValueError(f"in the header of {file}, {error}") from None
-        names = self._fields(file, header)
+        names = [name.strip() for name in self._fields(file, header)]
+        if all(line.endswith(self.delimiter) for line in lines):
+            index["trailing"], names = np.array(True), names[:-1]
         names[0] = names[0] or "column_0"  # as pandas and R write their row labels
         if "" in names:
             raise ValueError(f"field {names.index('') + 1} of the header of {file} is empty. {title}")
@@ -104,6 +106,10 @@ class Csv(Lines):
             twice = next(name for name, after in itertools.pairwise(sorted(names)) if name == after)
             raise ValueError(f'the header of {file} has "{twice}" twice. {title}')
         return index | {"first": np.array(1)} | pack_texts("header", names)
+
+    def decoded(self, index: Index, rows: list[bytes]) -> list[str]:
+        lines = super().decoded(index, rows)
+        return [line.removesuffix(self.delimiter) for line in lines] if "trailing" in index else lines
 
     def check(self) -> None:
         files, first = self.catalog.files, None

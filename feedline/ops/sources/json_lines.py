@@ -1,5 +1,6 @@
 """Files with one JSON object to a line."""
 
+import collections
 import contextlib
 import json
 import reprlib
@@ -15,15 +16,17 @@ from feedline.ops.files.paths import File
 from feedline.ops.sources.lines import Lines
 
 _SAMPLED = 128  # rows from the start of each file, and as many from all over it
-# A kind is the type of the values at one place in the objects. Of two that meet, the later one here is taken.
+# A kind is the type of the values at one place in the objects. "" is none yet.
 _KINDS: dict[str, Any] = {"": np.float64, "bool": np.bool_, "int": np.int64, "float": np.float64, "str": str}
-_TAKES = {"bool": {bool}, "int": {int}, "float": {int, float}, "str": {str}}
+_TAKES: dict[str, set[type]] = {"bool": {bool}, "int": {int}, "float": {int, float}, "str": {str}}
 
 Place = tuple[str, ...]  # a column, and the keys that lead further down
 
 
-def _widest(*kinds: str) -> str:
-    return max(kinds, key=list(_KINDS).index, default="")
+def _usual(counts: collections.Counter[str]) -> str:
+    """The kind that takes the most values, so that a stray one is the one at fault."""
+    present = [kind for kind in _TAKES if counts[kind]]
+    return max(present, key=lambda kind: sum(counts[one.__name__] for one in _TAKES[kind]), default="")
 
 
 def _record(line: str) -> dict[str, Any]:
@@ -82,21 +85,23 @@ class JsonLines(Lines):
     def inspected(self, file: File, index: Index) -> Index:
         count = len(index["starts"])
         rows = np.union1d(np.arange(min(count, _SAMPLED)), np.linspace(0, count - 1, min(count, _SAMPLED), dtype=int))
-        seen: dict[tuple[Place, str], None] = {}
+        seen: collections.Counter[tuple[Place, str]] = collections.Counter()
         failures = []
         for line in self.sample(file, index, rows):
             try:
-                seen |= dict.fromkeys(_kinds(_record(line), ()))
+                seen.update(list(_kinds(_record(line), ())))
             except (ValueError, RecursionError) as error:  # it is reported when it is read
                 failures.append(error)
         if len(failures) > len(rows) // 2 + 1 or (failures and not seen):
             raise ValueError(f"{file} does not have one JSON object to a line: {failures[0]}")
-        return index | pack_texts("kinds", [json.dumps(pair) for pair in seen])
+        return index | pack_texts("kinds", [json.dumps([*pair, count]) for pair, count in seen.items()])
 
     def check(self) -> None:
-        seen = [json.loads(pair) for index in self.catalog.indexes for pair in texts(index, "kinds")]
-        for place, kind in (*seen, *_kinds(self.defaults, ())):
-            self.kinds[tuple(place)] = _widest(kind, self.kinds.get(tuple(place), ""))
+        seen = [json.loads(item) for index in self.catalog.indexes for item in texts(index, "kinds")]
+        counts: dict[Place, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        for place, kind, count in (*seen, *((*pair, 1) for pair in _kinds(self.defaults, ()))):
+            counts[tuple(place)][kind] += count
+        self.kinds.update({place: _usual(found) for place, found in counts.items()})
         present = list(dict.fromkeys(place[0] for place in self.kinds if place))
         self.names[:] = self.given or present
         if not self.names:
@@ -117,7 +122,7 @@ class JsonLines(Lines):
             raise ValueError(f'"{name}" is missing or null. {advice}, or leave "{place[0]}" out of columns_list.')
         if types & {list, dict}:
             raise ValueError(f'the items of "{name}" differ in shape, so it is no array.')
-        kind = self.kinds.get(place) or _widest(*(one.__name__ for one in types))
+        kind = self.kinds.get(place) or _usual(collections.Counter(one.__name__ for one in types))
         if wrong := types - _TAKES.get(kind, set()):
             value = next(item for item in grid.flat if type(item) in wrong)
             advice = f' Pass column_defaults={{"{name}": 0.0}}.' * (

@@ -91,14 +91,15 @@ def _index_annotations(files: list[File]) -> Index:
             return _annotation(file)
 
         found = concurrently(parse, files, AT_ONCE if files and files[0].store else 1)
-    names, boxes, flags = ([item[part] for one in found for item in one.objects] for part in range(3))
+    objects = [item for one in found for item in one.objects]
+    names = [name for name, _, _ in objects]
     labels = {name: label for label, name in enumerate(sorted(set(names)))}
     return {
         "sizes": np.array([one.size for one in found], np.int64).reshape(-1, 2),
         "object_ends": ends_of(len(one.objects) for one in found),
-        "bbox": np.array(boxes, np.float32).reshape(-1, 4),
+        "bbox": np.array([box for _, box, _ in objects], np.float32).reshape(-1, 4),
         "label": np.array([labels[name] for name in names], np.int64),
-        "flags": np.array(flags, np.uint32).reshape(-1, 2),
+        "flags": np.array([flags for _, _, flags in objects], np.uint32).reshape(-1, 2),
         **pack_texts("classes", labels),
         **pack_texts("faults", (one.fault for one in found)),
     }
