@@ -40,8 +40,10 @@ def _disagreement(members: list[Member]) -> str | None:
         return "epoch {epoch}, batch {position} with seed {seed}".format(**member.hello.state)
 
     first = members[0]
-    other = next((member for member in members if place(member) != place(first)), None)
-    return other and f"{first} is at {place(first)}, and {other} at {place(other)}. Load one state on every rank."
+    for other in members:
+        if place(other) != place(first):
+            return f"{first} is at {place(first)}, and {other} at {place(other)}. Load one state on every rank."
+    return None
 
 
 class Server:

@@ -16,7 +16,7 @@ from support import MEAN, STD, numbers
 
 import feedline as ds
 from feedline import vision
-from feedline.device import accelerator, ring
+from feedline.device import accelerator, ring, stager
 
 LOCK = threading.RLock()
 
@@ -125,7 +125,8 @@ class Machine(threading.local):
 def machine(monkeypatch):
     fake = Machine({"stream": Stream(), "pinned": {}, "copies": [], "free": collections.defaultdict(list)})
     monkeypatch.setattr(accelerator, "torch", fake)
-    return fake
+    yield fake
+    stager._stop_all()  # a dropped loader's thread must not go on into the next test's machine
 
 
 def train(machine, loader, hold=False, column=0):
