@@ -3,6 +3,7 @@
 It only resizes stages, which changes no batch. User code with one worker may keep state, so it keeps that one.
 """
 
+import collections
 import json
 import logging
 import math
@@ -22,11 +23,36 @@ log = logging.getLogger("feedline")
 FORMAT, VERSION = "feedline-autotune", 1
 _WINDOW = 0.6  # seconds between decisions
 _FED = 0.03  # a trainer that waits less than this share of its time needs nothing
-_BUSY, _IDLE = 0.7, 0.3
+_BUSY, _IDLE = 0.6, 0.2
 _MOST_THREADS = 32
 _MOST_PREFETCH = 1024
 _HIRING = 10.0  # how long to wait for new replicas
-_PATIENCE = 30.0  # how long a number of replicas that did not help stays ruled out
+_PATIENCE = 30.0  # how long a stage keeps its size after growing did not help
+
+
+class _Sizing:
+    """Chooses the replicas of one stage."""
+
+    def __init__(self) -> None:
+        self._idle = 0  # windows in a row
+        self._trial: tuple[int, float] | None = None  # the size and capacity before it grew past the cores
+        self._held_until = 0.0
+
+    def next(self, size: int, load: float, capacity: float, useful: int, cores: int) -> int:
+        """`capacity` is the rows per second that it could do. Unlike the rate, no other stage changes it."""
+        trial, self._trial = self._trial, None
+        if trial is not None and capacity < 1.1 * trial[1]:  # the new replicas only queue, for the GIL or the disk
+            self._held_until = time.monotonic() + _PATIENCE
+            return trial[0]
+        self._idle = self._idle + 1 if load < _IDLE else 0
+        if self._idle >= 5:  # up to this machine's cores, an idle replica takes nothing from other stages
+            return min(size, max(settings.usable_cores(), size // 2))
+        if load < _BUSY or time.monotonic() < self._held_until:
+            return size
+        wanted = min(useful, max(cores, 4 * size))
+        if wanted > max(size, cores):
+            self._trial = size, capacity
+        return wanted if useful <= cores else max(size, wanted)
 
 
 @dataclass
@@ -35,11 +61,18 @@ class _Found:
 
     prefetch: int
     replicas: dict[int, int] = field(default_factory=dict)
-    ceilings: dict[int, tuple[int, float]] = field(default_factory=dict)  # a number of replicas, and until when
+    sizing: dict[int, _Sizing] = field(default_factory=lambda: collections.defaultdict(_Sizing))
     mark: Counts = field(default_factory=dict)
     hiring_until: float = 0.0
     filled: bool = False  # whether prefetch has held work back
-    trial: tuple[int, int, float] | None = None  # a stage that grew past the cores, its size and the rate before
+
+
+def _useful(stage: Stage, steps: list[dict[str, float]], cores: int) -> int:
+    """The replicas that would fill the cores. Only user code that sleeps needs more than one for each."""
+    cpu, asleep = sum(step["cpu"] + step["handling"] for step in steps), sum(step["asleep"] for step in steps)
+    if not stage.user_code or asleep < cpu / 4:
+        return cores
+    return min(math.ceil(cores * (cpu + asleep) / max(cpu, 1e-9)), 4 * cores if stage.remote else _MOST_THREADS)
 
 
 def _cores(stage: Stage, tally: Tally, number: int) -> int:
@@ -99,44 +132,20 @@ class Tuner(Tallies):
     def _decide(self, run: Run, tally: Tally, found: _Found, window: Counts) -> None:
         loop = read(window, "loop")
         seconds = max(loop["seconds"], 1e-9)
-        rate, waits = loop["rows"] / seconds, loop["waited"] / seconds >= _FED
-        trial, found.trial = found.trial, None
-        if trial is not None and waits and rate < 1.05 * trial[2]:  # more threads only queue for the GIL, or the disk
-            found.replicas[trial[0]] = trial[1]
-            found.ceilings[trial[0]] = trial[1], time.monotonic() + _PATIENCE
-            return
-        if not waits:
+        if loop["waited"] / seconds < _FED:
             return
         if found.filled and found.prefetch < _MOST_PREFETCH and 2 * run.issuer.ready_bytes <= run.dispatcher.budget:
             found.prefetch, found.filled = min(_MOST_PREFETCH, 4 * found.prefetch), False
-        sizes = [run.dispatcher.crews[stage].replicas for stage in run.plan.stages]
-        loads = [read(window, f"stage {number}")["busy"] / seconds / max(size, 1) for number, size in enumerate(sizes)]
-        if max(loads, default=0.0) < _BUSY:
-            return
         for number, stage in enumerate(run.plan.stages):
-            if stage.ordered:
+            size = run.dispatcher.crews[stage].replicas
+            steps = [read(window, f"step {at}") for at, step in enumerate(tally.steps) if step["stage"] == number]
+            if stage.ordered or not size or not any(step["rows"] for step in steps):
                 continue
-            size, cores = sizes[number], _cores(stage, tally, number)
-            if loads[number] < _IDLE:
-                wanted = min(size, max(1, math.ceil(2 * loads[number] * size)))
-            elif loads[number] >= _BUSY:
-                ceiling, until = found.ceilings.get(number, (0, 0.0))
-                wanted = self._useful(stage, tally, number, window, cores)
-                wanted = min(wanted, max(cores, 4 * size), ceiling if time.monotonic() < until else wanted)
-                if wanted > max(size, cores):
-                    found.trial = number, size, rate
-            else:
-                continue
-            if wanted != size:
+            busy = read(window, f"stage {number}")["busy"]
+            load, capacity = busy / seconds / size, size * max(step["rows"] for step in steps) / busy
+            useful = _useful(stage, steps, cores := _cores(stage, tally, number))
+            if (wanted := found.sizing[number].next(size, load, capacity, useful, cores)) != size:
                 found.replicas[number] = wanted
-
-    def _useful(self, stage: Stage, tally: Tally, number: int, window: Counts, cores: int) -> int:
-        """The replicas that would fill the cores. Only user code that sleeps needs more than one for each."""
-        steps = [read(window, f"step {at}") for at, step in enumerate(tally.steps) if step["stage"] == number]
-        cpu, asleep = sum(step["cpu"] + step["handling"] for step in steps), sum(step["asleep"] for step in steps)
-        if not stage.user_code or asleep < cpu / 4:
-            return cores
-        return min(math.ceil(cores * (cpu + asleep) / max(cpu, 1e-9)), 4 * cores if stage.remote else _MOST_THREADS)
 
     def _save(self, run: Run) -> None:
         if run.settings.autotune_prefix is None:

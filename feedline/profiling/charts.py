@@ -5,7 +5,7 @@ import itertools
 from html import escape
 from typing import NamedTuple
 
-import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -57,7 +57,7 @@ class _Timeline:
     def chart(self, title: str, series: list[_Series], wide: bool = False, top: float | None = None) -> str:
         """A wide chart stacks its series."""
         series = [one._replace(colour=one.colour or colour) for one, colour in zip(series, itertools.cycle(_COLOURS))]
-        with matplotlib.rc_context(matplotlib.rcParamsDefault | _STYLE | {"backend": "svg"}):
+        with matplotlib.style.context(["default", _STYLE]):
             figure = Figure((11, 2.1) if wide else (5.4, 1.7), layout="constrained")
             axes, floor = figure.subplots(), np.zeros(len(self.edges) - 1)
             for one in series:

@@ -22,17 +22,16 @@ class _Node:
         self.totals |= dict.fromkeys(("seconds", "busy", "iowait", "switches", "cpu", "op_cpu", "memory"), 0)
         self.processes: dict[tuple[int, float], Record] = {}
         self.workers: dict[int, float] = {}  # their CPU seconds in ops since the last sample
-        self.sampled = self.worked = time.monotonic()
+        self.worked = time.monotonic()
         self.actor: Any = None
         self.asked: concurrent.futures.Future[Sample] | None = None
 
     def add(self, sample: Sample, counted: dict[tuple[int, float], Record]) -> None:
         """`counted` are the processes that another sampler on the same host follows."""
-        totals, now = self.totals, time.monotonic()
+        totals = self.totals
         totals |= {"host": sample.host, "cores": sample.cores, "memory_total": sample.memory_total, "memory": 0}
         totals["memory_peak"] = max(totals["memory_peak"], sample.memory_used)
-        totals["seconds"], self.sampled = totals["seconds"] + now - self.sampled, now
-        for name in ("busy", "iowait", "switches"):
+        for name in ("seconds", "busy", "iowait", "switches"):
             totals[name] += getattr(sample, name)
         for use in sample.processes:
             if (shared := counted.get(use[:2])) is not None:
@@ -57,7 +56,6 @@ class _Node:
 class Nodes:
     def __init__(self) -> None:
         self._lock = threading.Lock()  # guards the sums, and is never held while sampling
-        self._sampling = threading.Lock()
         self._nodes = {HERE: _Node(HERE)}
         self._sampler = Sampler(own_tree=True)
         self.sample()
@@ -77,24 +75,23 @@ class Nodes:
         return workers
 
     def sample(self, last: bool = False) -> None:
-        """Sample this node and ask the others. Only the last sample waits for their answers."""
-        with self._sampling:
-            here = self._nodes[HERE]
-            sample = self._sampler.sample(self._workers(here))
-            with self._lock:
-                here.add(sample, {})
-                others = {name: node for name, node in self._nodes.items() if name != HERE}
-            deadline = time.monotonic() + _LAST_WORD
-            for _ in range(1 + last):
-                for name, node in others.items():
-                    self._collect(node)
-                    self._ask(name, node)
-                if last:
-                    asked = [node.asked for node in others.values() if node.asked is not None]
-                    concurrent.futures.wait(asked, max(0.0, deadline - time.monotonic()))
-            for node in others.values() if last else ():
+        """Sample this node and ask the others. Only the last sample waits for their answers. One thread at a time."""
+        here = self._nodes[HERE]
+        sample = self._sampler.sample(self._workers(here))
+        with self._lock:
+            here.add(sample, {})
+            others = {name: node for name, node in self._nodes.items() if name != HERE}
+        deadline = time.monotonic() + _LAST_WORD
+        for _ in range(1 + last):
+            for name, node in others.items():
                 self._collect(node)
-                node.actor = node.asked = None  # an actor ends with its last handle
+                self._ask(name, node)
+            if last:
+                asked = [node.asked for node in others.values() if node.asked is not None]
+                concurrent.futures.wait(asked, max(0.0, deadline - time.monotonic()))
+        for node in others.values() if last else ():
+            self._collect(node)
+            node.actor = node.asked = None  # an actor ends with its last handle
 
     def _collect(self, node: _Node) -> None:
         if node.asked is None or not node.asked.done():
@@ -117,7 +114,6 @@ class Nodes:
             from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
             there = NodeAffinitySchedulingStrategy(name, soft=False)
-            node.sampled = time.monotonic()
             node.actor = ray.remote(Sampler).options(num_cpus=0, scheduling_strategy=there).remote(own_tree=False)
         if node.asked is None:
             node.asked = node.actor.sample.remote(self._workers(node)).future()

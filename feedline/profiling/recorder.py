@@ -54,7 +54,8 @@ class Recorder(Tallies):
         self._here = HERE  # Ray's id of this node, once a worker has answered
         self._sampled = self.began
         self._stopping = threading.Event()
-        self._note()
+        self._sampling = threading.Lock()
+        self._timeline.add({"time": 0.0, **self._nodes.totals(), "counts": {}})
         self._thread = threading.Thread(target=self._loop, name="feedline-profiler", daemon=True)
         self._thread.start()
         watch.observers.append(self)
@@ -80,19 +81,18 @@ class Recorder(Tallies):
                 self.sample()
 
     def sample(self, last: bool = False) -> None:
-        self._sampled = time.perf_counter()
-        self._nodes.sample(last)
-        self._note()
-
-    def _note(self) -> None:
-        with self.lock:
-            counts = {
-                f"{tally.number} {part}": {name: values[name] for name in _PLOTTED if name in values}
-                for tally in self.tallies.values()
-                for part, values in tally.counts().items()
-                if not part.startswith("op ")
-            }
-            self._timeline.add({"time": self._sampled - self.began, **self._nodes.totals(), "counts": counts})
+        with self._sampling:
+            with self.lock:
+                self._sampled = time.perf_counter()
+                counts = {
+                    f"{tally.number} {part}": {name: values[name] for name in _PLOTTED if name in values}
+                    for tally in self.tallies.values()
+                    for part, values in tally.counts().items()
+                    if not part.startswith("op ")
+                }
+            self._nodes.sample(last)
+            with self.lock:
+                self._timeline.add({"time": self._sampled - self.began, **self._nodes.totals(), "counts": counts})
 
     def task_done(self, run: Run, task: Task) -> None:
         if task.receipt is not None and task.receipt.node:

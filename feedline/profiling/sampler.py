@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import time
 from typing import NamedTuple
 
 import psutil
@@ -27,6 +28,7 @@ class Sample(NamedTuple):
 
     host: str
     cores: int
+    seconds: float
     busy: float
     iowait: float
     switches: int
@@ -50,13 +52,13 @@ class Sampler:
         self._older = set(psutil.pids())  # what these used before their first sample does not count
         self._parents: dict[int, int] = {}
         self._tracked: dict[int, _Tracked] = {}
-        self._node = self._node_counters()
+        self._node: tuple[float, float, float, int] | None = None
 
     @staticmethod
-    def _node_counters() -> tuple[float, float, int]:
+    def _node_counters() -> tuple[float, float, float, int]:
         times = psutil.cpu_times()._asdict()
         busy = sum(times.get(name, 0.0) for name in ("user", "nice", "system", "irq", "softirq"))
-        return busy, times.get("iowait", 0.0), psutil.cpu_stats().ctx_switches
+        return time.monotonic(), busy, times.get("iowait", 0.0), psutil.cpu_stats().ctx_switches
 
     def _roles(self, workers: dict[int, float]) -> dict[int, str]:
         """The processes to follow. Only new ones are asked for their parent: a host may have thousands."""
@@ -100,12 +102,13 @@ class Sampler:
             last = self._tracked.pop(pid).last
             if (parent := self._tracked.get(parents.get(pid, 0))) is not None:
                 parent.counted = [parent.counted[0] + last[0] + last[4], parent.counted[1] + last[1] + last[5]]
+        # While Python code hogs the GIL every read is slow, so the two figures that it moves are read together.
+        before, self._node = self._node, self._node_counters()
+        seconds, busy, iowait, switches = (new - old for new, old in zip(self._node, before or self._node))
         uses = []
-        for pid, role in roles.items():
+        for pid, role in sorted(roles.items(), key=lambda item: item[1] != "trainer"):
             with contextlib.suppress(psutil.Error):
                 uses.append(self._use(pid, role, workers.get(pid, 0.0)))
-        before, self._node = self._node, self._node_counters()
-        busy, iowait, switches = (new - old for new, old in zip(self._node, before))
         memory = psutil.virtual_memory()
         used, cores = memory.total - memory.available, os.cpu_count() or 1
-        return Sample(os.uname().nodename, cores, busy, iowait, int(switches), used, memory.total, uses)
+        return Sample(os.uname().nodename, cores, seconds, busy, iowait, int(switches), used, memory.total, uses)

@@ -6,7 +6,7 @@ from feedline.profiling.outline import Record
 from feedline.profiling.tally import read
 from feedline.profiling.verdict import judge
 
-_NOTHING = {
+_NOTHING: Record = {
     "bottleneck": None,
     "cause": None,
     "rate": 0.0,

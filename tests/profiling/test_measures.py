@@ -10,7 +10,8 @@ import numpy as np
 import psutil
 import pytest
 from planted import burner, sleeper
-from support import MEAN, STD, numbers, run_script, streamed, use
+from support import MEAN, STD, digests, numbers, run_script, streamed, use
+from test_contract import PIPELINES
 
 import feedline as ds
 from feedline import vision
@@ -66,6 +67,18 @@ def test_ops_and_overhead_add_up_to_the_process_tree_with_its_children():
     summary = profile.summary()
     assert summary["overhead"]["cpu_seconds"] >= 0.85
     assert sum(op["cpu_seconds"] for op in [*summary["ops"], summary["overhead"]]) == pytest.approx(total, rel=0.1)
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_every_kind_of_op_is_profiled_and_gives_the_same_batches(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    ds.config.set_executor("inline")
+    with ds.profile() as profile:
+        batches = digests(PIPELINES[name]())
+    assert batches == digests(PIPELINES[name]())
+    summary = profile.summary()
+    assert summary["pipelines"][0]["rows"] == len(batches)
+    assert summary["bottleneck"] in {"consumer", *by_name(summary)} and "overhead" in profile._repr_html_()
 
 
 def test_two_lambdas_of_one_map_are_told_apart():

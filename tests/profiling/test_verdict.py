@@ -39,9 +39,9 @@ def test_slow_storage(photos):
 @pytest.mark.parametrize("after_user_code", [False, True])
 def test_decoding_and_where_a_cache_would_do(tmp_path, monkeypatch, after_user_code):
     monkeypatch.setattr(settings, "usable_cores", lambda: 1)
-    photos = ds.ImageFolderDataset(write_photos(tmp_path, 3, size=(600, 800)), num_parallel_workers=1).repeat(40)
+    photos = ds.ImageFolderDataset(write_photos(tmp_path, 3, size=(600, 800)), num_parallel_workers=1)
     photos = photos.map(sleeper(0, "user_code")) if after_user_code else photos
-    summary = profiled(photos.map([vision.Decode(), vision.Resize(32)], num_parallel_workers=1).batch(4))
+    summary = profiled(photos.map([vision.Decode(), vision.Resize(32)], num_parallel_workers=1).repeat(40).batch(4))
     assert (summary["bottleneck"], summary["cause"]) == ("map(fused[Decode+Resize])", "cpu")
     assert ("cache=" in summary["verdict"]) != after_user_code
 
