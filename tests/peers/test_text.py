@@ -5,7 +5,7 @@ from transform_support import assert_same_results
 SETUP = r"""
 V = Vocab.from_list(["un", "##want", "##ed", "a", "cafe", "##s", "中", "[CLS]", ",", "é", "##é"], ["[UNK]"])
 D = lambda: ds.NumpySlicesDataset({"t": [["b", "a", "c"], ["c", "b", "c"], ["x", "d", "d"]]}, shuffle=False)
-MIXED = "Hi  there, 12 中文! Ελλάς é\u0301x a1 あア 😀 it's $5.50\u3000한국"
+MIXED = "Hi  there, 12 中文! Ελλάδα é\u0301x a1 あア 😀 it's $5.50\u3000한국"
 
 def W(name, content):
     with open(name, "w", encoding="utf-8") as file:

@@ -114,7 +114,7 @@ class PerString(Lazy, Columnar):
 
     def compute(self, column: Column) -> Column:
         items = [column] if isinstance(column, np.ndarray) else column
-        strings = []
+        strings: list[str] = []
         for item in items:
             require_strings(item)
             strings += item.ravel().tolist()
