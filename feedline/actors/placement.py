@@ -117,7 +117,8 @@ class _Placer:
             streams = [self.stages.get(inner.inputs[0].id) for inner in op.walk() if isinstance(inner, Spool)]
             remote = self.forced and all(stage is None or stage.remote for stage in streams)
             fits = above is not None and (above.remote or not remote)
-            self.stages[op.id] = above if above and fits else self._shared(remote, self.replicas if remote else 1)
+            replicas = self.replicas if remote or op.drops_gil else 1
+            self.stages[op.id] = above if above and fits else self._shared(remote, replicas)
         for child in op.inputs:
             self.downward(child, None if isinstance(op, Spool) else self.stages.get(op.id, above))
         below = {self.stages.get(child.id) for child in op.inputs}

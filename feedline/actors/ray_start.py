@@ -136,6 +136,8 @@ def _start_private(settings: Settings) -> None:
         RAY_enable_metrics_collection="0",
         RAY_task_events_report_interval_ms="0",
         RAY_worker_niceness="0",
+        RAY_memory_monitor_refresh_ms="0",  # it would kill workers for the memory that the trainer takes
+        RAY_raylet_report_resources_period_milliseconds="1000",
     ):
         ray = _import_ray()
         with (

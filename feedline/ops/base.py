@@ -95,6 +95,7 @@ class Op:
     home = Home.ANY
     workers: int | None = None
     cost = 0.0  # a rough guess at the seconds per row; it only decides whether Ray is worth starting
+    drops_gil = False  # whether its work runs side by side on threads, even when it is light
     user_code = False
     one_to_one = True
     cache: Any = None  # the user's `DatasetCache` for this op's output

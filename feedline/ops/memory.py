@@ -1,6 +1,7 @@
 """Large arrays whose memory is used again once nothing refers to them. Fresh pages cost more than filling them."""
 
 import collections
+import contextlib
 import ctypes
 import math
 import platform
@@ -12,7 +13,7 @@ import numpy as np
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _SMALLEST = 1 << 20
 _LARGEST = 256 << 20
-_spare: collections.deque[np.ndarray] = collections.deque(maxlen=3)
+_spare: collections.deque[np.ndarray] = collections.deque(maxlen=8)
 
 
 def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
@@ -24,7 +25,7 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     raw = _reused(size)
     # Every view of the result refers to `flat`, since the memoryview hides `raw` from NumPy.
     flat = np.frombuffer(raw.data, dtype, count, -raw.ctypes.data % 64)
-    weakref.finalize(flat, _spare.append, raw).atexit = False
+    weakref.finalize(flat, _keep, raw).atexit = False
     return flat.reshape(shape)
 
 
@@ -35,6 +36,13 @@ def keep_freed_memory() -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 128 << 20)
         mallopt(_M_TOP_PAD, 64 << 20)
+
+
+def _keep(raw: np.ndarray) -> None:
+    _spare.append(raw)
+    with contextlib.suppress(IndexError):  # another thread took it
+        while sum(map(len, _spare.copy())) > 2 * _LARGEST:
+            _spare.popleft()
 
 
 def _reused(size: int) -> np.ndarray:

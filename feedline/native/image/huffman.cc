@@ -1,6 +1,7 @@
 #include "huffman.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "image.h"
@@ -15,12 +16,26 @@ constexpr int kEndOfBlock = 64;  // as a step through the coefficients
 constexpr size_t kPadding = 4096;  // more than one MCU can read
 constexpr size_t kKeptTables = 16;
 
+// From the low bits up: the bits to drop (6), the first step less one (4), the second step (7), and both values.
+struct Pair {
+  uint32_t entry;
+
+  static uint32_t first(int bits, int step, int value) { return bits | (step - 1) << 6 | uint32_t(value & 255) << 24; }
+  static uint32_t second(int bits, int step, int value) { return bits | step << 10 | (value & 127) << 17; }
+  size_t first_step() const { return (entry >> 6 & 15) + 1; }
+  size_t second_step() const { return entry >> 10 & 127; }
+  int first_value() const { return int32_t(entry) >> 24; }
+  int second_value() const { return int32_t(entry << 8) >> 25; }
+};
+
 // A symbol is four bytes, low to high: its bits in all, its step through the coefficients, the bits of its code, and
 // the bits of its value. 0 stands for a code longer than the window.
 struct HuffmanTable {
   uint32_t symbol[1 << kWindow];
   // As many symbols as have their codes in the window: their bits, their steps, and the steps before the last one.
   uint32_t run[1 << kWindow];
+  // One or two symbols that lie in the window whole, values included, or 0: see `Pair`.
+  uint32_t pair[1 << kWindow];
   uint32_t limit[17];  // per code length, the first code past it, aligned to 16 bits
   int offset[17];
   uint8_t counts[17], values[256];
@@ -52,8 +67,39 @@ struct HuffmanTable {
           std::fill_n(symbol + (code << (kWindow - length)), 1 << (kWindow - length), entry(length, values[index]));
       limit[length] = code << (16 - length);
     }
-    if (!is_dc) build_runs();
+    if (!is_dc) build_runs(), build_pairs();
     return true;
+  }
+
+  // Calls `visit(start, bits, step, value)` for each symbol and value that fits in `room` bits. `start` is the first
+  // pattern of that many bits to begin with them.
+  template <typename Visit>
+  void for_each_within(int room, int largest_size, Visit visit) const {
+    for (uint32_t at = 0; at < 1u << room;) {
+      const uint32_t entry = symbol[at << (kWindow - room)];
+      const int bits = entry & 255, length = entry >> 16 & 255, size = entry >> 24;
+      if (!entry || length > room) return;  // codes only get longer
+      for (int raw = 0; bits <= room && size <= largest_size && raw < 1 << size; ++raw)
+        visit(at + (raw << (room - bits)), bits, entry >> 8 & 255, 2 * raw < 1 << size ? raw + 1 - (1 << size) : raw);
+      at += 1 << (room - length);
+    }
+  }
+
+  void build_pairs() {
+    uint32_t seconds[1 << kWindow] = {};  // at (1 << n) + bits: the symbol that those n bits begin with
+    for (int room = 1; room < kWindow; ++room)
+      for_each_within(room, 6, [&](uint32_t start, int bits, int step, int value) {
+        std::fill_n(seconds + (1 << room) + start, 1 << (room - bits), Pair::second(bits, step, value));
+      });
+    std::fill_n(pair, 1 << kWindow, 0);
+    for_each_within(kWindow, 7, [&](uint32_t start, int bits, int step, int value) {
+      const int count = 1 << (kWindow - bits);
+      if (step == kEndOfBlock) {
+        std::fill_n(pair + start, count, Pair::first(0, 1, 0) + Pair::second(bits, step, 0));
+      } else {
+        for (int i = 0; i < count; ++i) pair[start + i] = Pair::first(bits, step, value) + seconds[count + i];
+      }
+    });
   }
 
   // The runs that fit in n bits follow from those that fit in fewer: `shorter[(1 << n) + bits]`.
@@ -76,9 +122,19 @@ struct HuffmanTable {
 
 namespace {
 
-const uint8_t kZigzag[64] = {0,  1,  8,  16, 9,  2,  3,  10, 17, 24, 32, 25, 18, 11, 4,  5,  12, 19, 26, 33, 40, 48,
-                             41, 34, 27, 20, 13, 6,  7,  14, 21, 28, 35, 42, 49, 56, 57, 50, 43, 36, 29, 22, 15, 23,
-                             30, 37, 44, 51, 58, 59, 52, 45, 38, 31, 39, 46, 53, 60, 61, 54, 47, 55, 62, 63};
+// Where each coefficient lies in its block. Past the end, it is the last: an end of block writes its 0 there, and so
+// does a damaged run its value, as in libjpeg.
+constexpr auto kZigzag = [] {
+  std::array<uint8_t, 64 + kEndOfBlock> places{};
+  size_t k = 0;
+  for (int diagonal = 0; diagonal < 15; ++diagonal)
+    for (int i = 0; i <= diagonal; ++i) {
+      const int row = diagonal % 2 ? i : diagonal - i, column = diagonal - row;
+      if (row < 8 && column < 8) places[k++] = 8 * row + column;
+    }
+  while (k < places.size()) places[k++] = 63;
+  return places;
+}();
 
 // After `fill` it holds at least 56 bits, which is enough for two symbols whose codes fit the window.
 struct Bits {
@@ -130,15 +186,21 @@ INLINE bool read_ac(Bits& in, const HuffmanTable& table, JCOEF* block) {
 #pragma GCC unroll 2
     for (int turn = 0; turn < 2; ++turn) {
       if (turn) in.fill();
-      int value;
-      const uint32_t entry = take(in, table, value);
-      if (RARELY(!entry)) return false;
-      k += entry >> 8 & 255;
-      if (k >= 63) {
-        block[63] = value;  // 0 at the end of a block. A run past the end lands here too, as in libjpeg.
-        return true;
+      const Pair pair{table.pair[in.window()]};
+      const size_t first = k + pair.first_step();
+      if (RARELY(!pair.entry || first >= 63)) {
+        int value;
+        const uint32_t entry = take(in, table, value);
+        if (RARELY(!entry)) return false;
+        k += entry >> 8 & 255;
+        block[kZigzag[k]] = value;
+      } else {
+        in.drop(pair.entry);
+        k = first + pair.second_step();
+        block[kZigzag[k]] = pair.second_value();  // without a second symbol, the first overwrites this
+        block[kZigzag[first]] = pair.first_value();
       }
-      block[kZigzag[k]] = value;
+      if (k >= 63) return true;
     }
   }
 }
