@@ -111,7 +111,14 @@ def test_vocab_from_a_file(tmp_path):
     file.write_bytes("\ufeffa,1\r\n,,2\r\n\u2028,3\r\n\r\n".encode())
     assert text.Vocab.from_file(file, ",").vocab() == {"a": 0, ",": 1, "\u2028": 2}
     assert text.Vocab.from_file(file, "", 1, ["s"]).vocab() == {"s": 0, "a,1": 1}
-    for content, words in [(b"a\n\nb", "line 2 is empty"), (b"a\na", "more than once"), (b"caf\xe9", "UTF-8")]:
+    file.write_text("a \n \nb\t\n   \n")
+    assert text.Vocab.from_file(file).vocab() == {"a": 0, " ": 1, "b": 2}
+    for content, words in [
+        (b"", "no tokens"),
+        (b"a\n\nb", "line 2 is empty"),
+        (b"a\na", "more than once"),
+        (b"caf\xe9", "UTF-8"),
+    ]:
         file.write_bytes(content)
         with pytest.raises(RuntimeError, match=rf"vocab\.txt.*{words}"):
             text.Vocab.from_file(file)

@@ -88,10 +88,13 @@ class Vocab(Lazy):
         special_first: bool = True,
     ) -> Self:
         """A token per line of a UTF-8 file, up to any character of `delimiter`, from the first `vocab_size` lines."""
-        words = list(itertools.islice(read_lines("Vocab.from_file", file_path), vocab_size))
+        lines = itertools.islice(read_lines("Vocab.from_file", file_path), vocab_size)
+        words = [line if len(line) == 1 else line.rstrip(" \t") for line in lines]  # a lone space is a token
         while words and not words[-1]:
             words.pop()
         owner = f"Vocab.from_file: {file_path}"
+        if not words:
+            raise RuntimeError(f"{owner} holds no tokens.")
         if "" in words:
             raise RuntimeError(
                 f"{owner}: line {words.index('') + 1} is empty, so the ids after it are in doubt. "
