@@ -3,7 +3,8 @@
 python benchmarks/trainer_wait.py --data FOLDER
 
 The step is a sleep, as the host sees an accelerator's work. A first process finds the time per batch with no step at
-all. A second one trains, and times every `next` after the first batch, those that end an epoch included.
+all, in its fastest stretch. A second one trains, and times every `next` after the first batch, those that end an
+epoch included.
 """
 
 import argparse
@@ -71,10 +72,10 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="feedline-bench-") as folder:
         options.data = photos(options, folder)
-        _, took, steps, _ = in_new_process(options, 0, [4, 3])[1]
-        print(f"A batch takes {1000 * took / steps:.1f} ms to make, so a step takes {1250 * took / steps:.1f} ms.")
-        results = in_new_process(options, 1.25 * took / steps, [options.seconds] * 2)
-    for label, (waited, took, steps, ends) in zip(["From a cold start", "With the workers up"], results):
+        batch = min(took / steps for _, took, steps, _ in in_new_process(options, 0, [2] * 5))
+        print(f"A batch takes {1000 * batch:.1f} ms to make, so a step takes {1250 * batch:.1f} ms.", flush=True)
+        results = in_new_process(options, 1.25 * batch, [options.seconds] * 2)
+    for label, (waited, took, steps, ends) in zip(["From a cold start", "After that"], results):
         print(f"{label}: waited {waited / took:.2%} of {took:.1f} s ({steps} steps, {ends} epoch ends).")
 
 
