@@ -197,6 +197,18 @@ def test_sets_and_appending(tmp_path):
         assert data[(1 << 14) + (page << 15) :][start + 8 : end] == bytes([number]) * 12_000
 
 
+def test_the_reader_keeps_the_order_and_names_a_bad_row(tmp_path):
+    writer = writer_of(path := tmp_path / "a")
+    writer.write_raw_data(simple(range(300)))
+    writer.commit()
+    assert list(FileReader(path, 3).get_next()) == simple(range(300))
+    path.write_bytes(path.read_bytes()[:-9] + b"\xc1" * 9)
+    found = []
+    with pytest.raises(RuntimeError, match=r"FileReader: .*a, offset \d+.*damaged"):
+        found.extend(FileReader(path, 2).get_next())
+    assert found == simple(range(299))
+
+
 def test_appending_to_a_file_of_mindspore(tmp_path):
     before = list(FileReader(first_file("pages")).get_next())
     writer = FileWriter.open_for_append(path := shutil.copy(first_file("pages"), tmp_path))

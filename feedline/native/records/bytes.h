@@ -12,6 +12,8 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "record files are read 
 namespace feedline {
 
 [[noreturn]] inline void damaged(const std::string& cause) { throw std::invalid_argument(cause); }
+// Out of line, so that the checks that call it stay small enough to be inlined.
+[[noreturn, gnu::noinline, gnu::cold]] inline void damaged(const char* cause) { throw std::invalid_argument(cause); }
 
 template <class T>
 T load(const uint8_t* at) {

@@ -25,7 +25,7 @@ struct Field {
   Bytes body;
 };
 
-inline Field next_field(Bytes& in) {
+Field any_field(Bytes& in) {
   const uint64_t tag = varint(in);
   const unsigned wire = tag & 7;
   uint64_t size = wire == kFixed64 ? 8 : 4;
@@ -40,6 +40,17 @@ inline Field next_field(Bytes& in) {
   }
   if (tag < 8 || size > in.size) malformed();
   return {tag >> 3, wire, in.take(size)};
+}
+
+// Nearly every field is a short message or string.
+[[gnu::always_inline]] inline Field next_field(Bytes& in) {
+  if (in.size < 3 || (in.data[0] & 0x87) != kDelimited || in.data[0] < 8 || (in.data[1] & in.data[2]) >= 128)
+    return any_field(in);
+  const bool longer = in.data[1] >= 128;
+  const uint8_t* head = in.take(2 + longer).data;
+  const size_t size = (head[1] & 127) | (longer ? head[2] << 7 : 0);
+  if (size > in.size) malformed();
+  return {static_cast<uint64_t>(head[0] >> 3), kDelimited, in.take(size)};
 }
 
 template <class Visit>
@@ -81,8 +92,11 @@ void each_run(Bytes lists, Kind kind, Visit visit) {
 
 size_t count_varints(Bytes run) {
   size_t count = 0, i = 0;
-  for (; i + 8 <= run.size; i += 8)
-    count += ((~load<uint64_t>(run.data + i) & kHighBits) >> 7) * (kHighBits >> 7) >> 56;
+  for (; i + 32 <= run.size; i += 32) {
+    uint8_t ends = 0;  // a byte wide, so that the loop is vectorised
+    for (size_t k = 0; k < 32; ++k) ends += run.data[i + k] < 128;
+    count += ends;
+  }
   for (; i < run.size; ++i) count += run.data[i] < 128;
   return count;
 }
@@ -114,7 +128,9 @@ void unpack_varints(Bytes run, Sink<int64_t>& sink) {
   while (run.size >= 8) {
     const uint64_t word = load<uint64_t>(run.data), ends = ~word & kHighBits, later = ends & (ends - 1);
     if (ends == kHighBits) {
-      std::copy_n(run.take(8).data, 8, out.take(8));
+      int64_t* eight = out.take(8);
+      for (int k = 0; k < 8; ++k) eight[k] = word >> 8 * k & 255;
+      run.take(8);
     } else if (later) {
       int64_t* pair = out.take(2);
       pair[0] = squeeze(word & (ends ^ (ends - 1)));

@@ -4,7 +4,7 @@ import itertools
 import os
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from feedline.ops import columns, values
 from feedline.ops.checks import DISTINCT, NOT_EMPTY, Names, PathLike, Positive, Rule, as_names, between, checked
 from feedline.ops.files.paths import Location, Paths, find_file, locate
+from feedline.ops.files.requests import concurrently
 from feedline.ops.records.mind_format import (
     HEADER_SIZES,
     MOST_FILES,
@@ -173,7 +174,7 @@ def _clean(owner: int, scratch: tempfile.TemporaryDirectory, staging: Staging) -
 class FileReader:
     """Reads MindRecord rows in order, in this process. One path stands for its whole set, a list for just those files.
 
-    `num_consumer` and `operator` change nothing: one thread keeps up with any loop over `get_next`.
+    `num_consumer` threads read the rows. `operator` must be None.
     """
 
     @checked
@@ -183,7 +184,7 @@ class FileReader:
         self._source = MindRecords(find_set("FileReader", file_name), as_names(columns))
         self._source.name = "FileReader"
         self._source.prepare()
-        self._rows = _rows(self._source)
+        self._rows = _rows(self._source, num_consumer)
 
     def get_next(self) -> Iterator[dict[str, Any]]:
         """The rows not yet read, as dicts of Python numbers, strings, bytes and NumPy arrays."""
@@ -199,19 +200,24 @@ class FileReader:
         self._rows.close()
 
 
-def _rows(source: MindRecords) -> Any:
+def _rows(source: MindRecords, threads: int) -> Generator[dict[str, Any], None, None]:
     def plain(name: str, value: np.ndarray) -> Any:
         return value.item() if value.ndim == 0 or source.fields[name].type == "bytes" else values.shown(value)
 
-    for start in range(0, len(source), _ROWS_AT_ONCE):
-        records = range(start, min(start + _ROWS_AT_ONCE, len(source)))
+    def read(records: range) -> list[Any] | None:
+        """None means: go row by row, which finds the bad one."""
         try:
-            block = list(zip(*map(columns.rows, source.read_block(np.array(records)))))
+            return list(zip(*map(columns.rows, source.read_block(np.array(records)))))
         except ValueError:
-            block = None
-        for record in records:
-            try:
-                row = block[record - start] if block else source.read_row(record)
-            except ValueError as error:
-                raise RuntimeError(f"FileReader: {source.origin(record)}: {error}") from None
-            yield {name: plain(name, value) for name, value in zip(source.fields, row)}
+            return None
+
+    everything = range(len(source))
+    for first in everything[:: threads * _ROWS_AT_ONCE]:
+        parts = [everything[start:][:_ROWS_AT_ONCE] for start in everything[first::_ROWS_AT_ONCE][:threads]]
+        for records, block in zip(parts, concurrently(read, parts, threads)):
+            for index, record in enumerate(records):
+                try:
+                    row = block[index] if block else source.read_row(record)
+                except ValueError as error:
+                    raise RuntimeError(f"FileReader: {source.origin(record)}: {error}") from None
+                yield {name: plain(name, value) for name, value in zip(source.fields, row)}

@@ -130,7 +130,10 @@ class ParquetOutput(Output):
         types = [cells.from_rows([values.as_value(sample)]).type for sample in samples]
         schema = pa.schema(zip(totals.form, types), {"feedline": PARQUET_VERSION})
         options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-        with pq.ParquetWriter(path, schema, **options) as writer:
+        # Files' bytes, such as JPEGs, are compressed already. A column that is not named here is stored as it is.
+        inner = ("", ".list.element", ".data", ".data.list.element", ".shape.list.element")
+        compression = {name + leaf: "snappy" for name in totals.form for leaf in inner}
+        with pq.ParquetWriter(path, schema, compression=compression, **options) as writer:
             for group in _row_groups(batches):
                 writer.write_batch(pa.RecordBatch.from_arrays(group.columns[:-1], schema=schema), len(group))
 

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -127,7 +127,7 @@ class SpanSource(RecordSource):
             if not file.store:
                 _read_local(file, spans[mine, 0], data, places[mine])
                 return
-            parts = self._chunk_parts(number, rows, lane) if self._by_chunk else read_ranges(file, *spans[mine].T)
+            parts: Any = self._chunk_parts(number, rows, lane) if self._by_chunk else read_ranges(file, *spans[mine].T)
             found = np.frombuffer(b"".join(parts), np.uint8)
             data[places[mine.start, 0] :][: len(found)] = found
 

@@ -94,7 +94,9 @@ class Tables(RecordSource):
         tops = {".".join(leaf.path): field.name for field in fields for leaf in cells.leaves(field.type, (field.name,))}
         require_known(self.wanted, list(tops), "columns_list", "the files have")
         names = self.wanted or [name for name in tops if not name.startswith("__index_level_")]
-        self._stored.update({top: self._common_type(top, schemas) for top in dict.fromkeys(map(tops.get, names))})
+        self._stored.update(
+            {top: self._common_type(top, schemas) for top in dict.fromkeys(tops[name] for name in names)}
+        )
         leaves = {
             ".".join(leaf.path): leaf for top, kind in self._stored.items() for leaf in cells.leaves(kind, (top,))
         }
@@ -198,8 +200,8 @@ def _footer(file: File) -> pq.FileMetaData:
         return pq.read_metadata(source)
 
 
-def _opened(file: File) -> Any:
-    return open_file(file, 64 << 10) if file.store else pa.memory_map(file.path)
+def _opened(file: File, mapped: bool = False) -> Any:
+    return open_file(file, 64 << 10) if file.store else pa.memory_map(file.path) if mapped else pa.OSFile(file.path)
 
 
 class Parquet(Tables):
@@ -231,8 +233,8 @@ class Parquet(Tables):
         file, size = self.catalog.files[number], int(self.catalog.indexes[number]["sizes"][chunk])
         rows = min(max(1, int(self.chunks(number)[chunk]) * _BATCH_BYTES // max(size, 1)), 1 << 16)
         verify = (number, chunk) not in self._verified
-        with _opened(file) as source:
-            buffered = _BATCH_BYTES if size > 4 * _BATCH_BYTES else 0
+        buffered = _BATCH_BYTES if size > 4 * _BATCH_BYTES else 0
+        with _opened(file, mapped=not buffered) as source:
             reader = pq.ParquetFile(
                 source,
                 metadata=_footer(file),

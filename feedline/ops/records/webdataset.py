@@ -79,7 +79,8 @@ class Shards(SpanSource):
     def scan(self, file: File, advance: Advance) -> Index:
         keys: list[str] = []
         extensions: dict[str, int] = {}
-        found, kinds, firsts, in_row = [], array.array("i"), array.array("q"), set()
+        in_row: set[str] = set()
+        found, kinds, firsts = [], array.array("i"), array.array("q")
         for spans, names in walk(file, self.scanner, advance):
             kept = []
             for number, name in enumerate(name.decode(errors="backslashreplace") for name in names):
