@@ -15,6 +15,7 @@ Row = dict[str, Any]
 
 _CHANNELS = (1, 3, 4)
 _SMALLEST_UNNAMED = 8  # a smaller matrix is not taken for an image unless its name says so
+_SMALLEST_FILE = 64
 _IMAGE_WORDS = ("image", "img", "jpg", "jpeg", "png", "pixel")
 _LABEL_WORDS = ("label", "category", "class", "cls", "caption", "target")
 _PAPER, _INK, _GAP, _CAPTION = (255, 255, 255), (32, 32, 32), 8, 18
@@ -155,10 +156,9 @@ class Sheet:
     def _labels(self, row: Row) -> np.ndarray | None:
         if self.label_column:
             return np.asarray(row[self.label_column])
-        names = [name for name in _named(row, _LABEL_WORDS) if name != self.image_column]
-        small = [row[name] for name in names if np.squeeze(row[name]).ndim < 2 and not _is_file(row[name])]
-        tiny = [row[name] for name in names if row[name].size == 1]
-        return next(iter(small + tiny), None)
+        named = [row[name] for name in _named(row, _LABEL_WORDS)]
+        masks = [one.squeeze().ndim > 1 or (_is_file(one) and one.size > _SMALLEST_FILE) for one in named]
+        return next((one for one, mask in zip(named, masks) if not mask), None)
 
     def _name(self, label: Any) -> str:
         if isinstance(label, int | float) and not isinstance(label, bool):
@@ -207,7 +207,7 @@ class Sheet:
         boxes, labels = self._boxes(row), self._labels(row)
         if boxes is not None:
             own = boxes[:, 4].tolist() if boxes.shape[1] > 4 else [None] * len(boxes)
-            if labels is not None and labels.size == len(boxes):
+            if labels is not None and labels.ndim and labels.size == len(boxes):
                 own, labels = labels.ravel().tolist(), None
             self._draw_boxes(picture, _corners(boxes, self.box_format, whole.size), own)
         return picture, "" if labels is None else self._cut(self._caption(labels), self.size)

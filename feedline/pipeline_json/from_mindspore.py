@@ -3,13 +3,13 @@
 import collections
 import dataclasses
 import enum
+import typing
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from feedline.cache import DatasetCache
-from feedline.ops.checks import hints_of
 from feedline.ops.samplers import Shuffle
 from feedline.ops.text.vocab import Vocab
 from feedline.pipeline_json.reading import blaming, children_of, find, transforms
@@ -39,9 +39,10 @@ _BARE = "MindSpore writes it without its arguments, so it cannot be loaded."
 _MEMBERS = {
     "Inter": ["BILINEAR", "NEAREST", "BICUBIC", "AREA", "PILCUBIC"],
     "Relational": ["EQ", "NE", "LT", "LE", "GT", "GE"],
-    "Shuffle": ["FALSE", "FILES", "GLOBAL", "INFILE", "PARTIAL", "ADAPTIVE"],
+    "Shuffle": ["FALSE", "FILES", "GLOBAL"],
 }
-_DTYPES = dict(enumerate("bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float16 float32 float64".split(), 1))
+_INTEGERS = [f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")]
+_DTYPES = dict(enumerate(["bool", *_INTEGERS, "float16", "float32", "float64"], 1))
 # One number is written as a list of one, or for a colour, of three.
 _SINGLE = ("size", "kernel_size", "sigma", "value", "fill_value")
 
@@ -88,6 +89,14 @@ def _sampler(written: dict[str, Any]) -> dict[str, Any]:
     return sampler | {"child_sampler": [_sampler(child) for child in written.get("child_sampler", ())]}
 
 
+def _unshard(nodes: list[dict[str, Any]]) -> None:
+    """A concatenation's sharding is also written in place of its sources' samplers. It must apply only once."""
+    for node in nodes:
+        if node.get("sampler", {}).get("offset", -1) >= 0:
+            node["sampler"] = {"sampler_name": "SequentialSampler"}
+        _unshard(node["children"])
+
+
 class Translator:
     def __init__(self) -> None:
         self.transforms = transforms()
@@ -125,6 +134,8 @@ class Translator:
                 node.pop("num_parallel_workers", None)
             if kind == "Concat" and (sampler := node.pop("sampler", None)):
                 node |= {} if sampler["sampler_name"] == "SequentialSampler" else {"use_sampler": sampler}
+                if sampler["sampler_name"] == "DistributedSampler":
+                    _unshard(children)
             return node | {"op_type": kind, "children": children}
 
     def transform(self, written: dict[str, Any]) -> dict[str, Any]:
@@ -145,7 +156,7 @@ class Translator:
         return {"tensor_op_name": kind.__name__, "tensor_op_params": parameters}
 
     def _argument(self, kind: type, name: str, value: Any, from_python: bool) -> Any:
-        hint = hints_of(kind).get(name)
+        hint = typing.get_type_hints(kind).get(name)
         if isinstance(hint, enum.EnumMeta):
             return hint(value) if from_python else _member(hint, value)
         if name == "vocab":

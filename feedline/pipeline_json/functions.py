@@ -18,6 +18,10 @@ from feedline.pipeline_json.writing import Likeness, Names, Summary, Writer
 
 def _replace(path: Path, text: str) -> None:
     """An earlier file stays whole unless the new one is."""
+    if path.exists() and not path.is_file():  # a pipe or a terminal
+        path.write_text(text, "ascii")
+        return
+    path = path.resolve()
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
         draft.write_text(text, "ascii")
@@ -43,7 +47,7 @@ def written(dataset: Dataset, path: PathLike) -> tuple[dict[str, Any], str]:
             "Store the rows with save(), and write a pipeline that reads them."
         )
     if path:
-        _replace(Path(path).resolve(), text + "\n")
+        _replace(Path(path), text + "\n")
     return document, text
 
 

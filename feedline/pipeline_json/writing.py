@@ -82,7 +82,7 @@ def _arguments(call: Call) -> dict[str, Any]:
 
 def _orientation(transforms: Iterable[Transform]) -> dict[str, bool]:
     """The setting that decoding took when it was built."""
-    return {"exif_orientation": one.upright for one in transforms if hasattr(one, "upright")}
+    return next(({"exif_orientation": one.upright} for one in transforms if hasattr(one, "upright")), {})
 
 
 class Writer:
