@@ -24,6 +24,13 @@ def test_a_manifest_numbers_classes_alike_for_every_usage(tmp_path):
     assert (column(picked, "label"), picked.num_classes()) == ([-1, -1, 7, 7], 2)
 
 
+def test_two_spellings_of_a_class_are_reported(tmp_path, caplog):
+    path = write_manifest(tmp_path)
+    write(path, path.read_text().replace('"dog"', '"Dog "', 1))
+    assert ds.ManifestDataset(path).num_classes() == 4
+    assert "'Dog ' and 'dog' count as two classes" in caplog.text
+
+
 def test_manifest_sources_may_be_absolute_or_start_from_the_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for prefix in ("set/", f"{tmp_path}/set/"):

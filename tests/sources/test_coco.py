@@ -72,6 +72,7 @@ def test_string_ids_and_missing_fields(tmp_path, caplog):
         image["id"] = str(image["id"])
     for item in content["annotations"]:
         del item["iscrowd"], item["num_keypoints"]
+        item["image_id"] = float(item["image_id"])
         item["category_id"] = f"c{item['category_id']}"
     for category in content["categories"]:
         category["id"] = f"c{category['id']}"

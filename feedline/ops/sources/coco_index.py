@@ -95,7 +95,7 @@ def _field(items: list[Item], key: str, convert: Callable[[list[Any]], Any], wan
             try:
                 convert([item.get(key, default)])
             except failures:
-                has = reprlib.repr(item[key]) if key in item else "none"
+                has = reprlib.repr(json.loads(json.dumps(item[key], default=float))) if key in item else "none"
                 raise ValueError(f'{_named(item)} needs {wanted} as its "{key}", and has {has}.') from None
         raise ValueError(f'the entries have "{key}" of different lengths.') from None
 
@@ -122,9 +122,9 @@ def _strings(found: list[Any]) -> list[str]:
 
 def _id(value: Any) -> str:
     """7, 7.0 and "7" are one id."""
-    if not isinstance(value, int | float | str):
+    if not isinstance(value, int | float | bytes | str):
         raise TypeError
-    return str(int(value) if isinstance(value, float) else value)
+    return str(int(float(value)) if isinstance(value, float | bytes) else value)
 
 
 def _ids(items: list[Item], key: str) -> list[str]:
@@ -217,8 +217,10 @@ def index_coco(file: File, task: str, masks: bool) -> Index:
         raise ValueError(f"{file} has {file.size:,} bytes; the limit is {LARGEST_FILE:,}.")
     with Progress(f"Indexing {file.name}", None, "objects") as progress:
         shapes = _Shapes(masks or task == "Stuff", progress)
+        # Converting the polygons' numbers is half the work. Where they are not wanted, fractions stay bytes until used.
+        fraction = float if shapes.wanted else str.encode
         try:
-            return _arrays(json.loads(read_range(file), object_hook=shapes), task, masks, shapes)
+            return _arrays(json.loads(read_range(file), object_hook=shapes, parse_float=fraction), task, masks, shapes)
         except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ValueError(f"{file} is cut short or is no JSON in UTF-8: {error}.") from None
         except ValueError as error:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import posixpath
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -116,6 +117,11 @@ class AnnotatedImages(ImageFiles):
         if not self.index:
             index = self.build()
             self.index.update(index, digest=np.array(digest_of(index.values())))
+            spellings: dict[str, str] = {}
+            for name in texts(index, "classes") if "classes" in index else ():
+                plain = unicodedata.normalize("NFKC", name).casefold().strip(" .")
+                if (first := spellings.setdefault(plain, name)) != name:
+                    log.warning("%s: %a and %a count as two classes.", self.title, first, name)
 
     def classes(self) -> dict[str, Any]:
         names = texts(self.index, "classes") if "classes" in self.index else []
