@@ -132,7 +132,8 @@ def test_an_interrupted_save_leaves_no_file(tmp_path, stop):
         ds.config.set_executor("inline")
         ds.GeneratorDataset(rows, ["x"]).save("a", 2)
     """
-    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True).returncode == -stop
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stderr.endswith("KeyboardInterrupt\n") if stop == signal.SIGINT else done.returncode == -stop
     assert [name[:11] for name in names_in(tmp_path)] == [".a.writing-"] * (stop == signal.SIGKILL)
 
 

@@ -189,7 +189,10 @@ class Tables(RecordSource):
             number = int(np.searchsorted(chunk_ends, group[0], "right")) - 1
             return self._take(number, group[0] - int(chunk_ends[number]), group[1])
 
-        batch = pa.concat_batches(list(itertools.chain(*concurrently(take, groups, 4 if self.remote else 1))))
+        # In the order of first use, so that loading the next window does not push out what is left of this one.
+        turns = np.argsort(np.minimum.reduceat(np.argsort(back), ends_of(len(rows) for _, rows in groups)[:-1]))
+        taken = concurrently(take, [groups[turn] for turn in turns], 4 if self.remote else 1)
+        batch = pa.concat_batches([piece for turn in np.argsort(turns) for piece in taken[turn]])
         found = [cells.to_column(batch, self.fields[name]) for name in names]
         return [columns.take(column, back) for column in found]
 
