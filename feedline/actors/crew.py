@@ -2,6 +2,8 @@
 
 import queue
 import threading
+import time
+import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -16,6 +18,7 @@ from feedline.ops.errors import OpError
 from feedline.ops.settings import Settings, usable_cores
 
 DEPTH = 2  # tasks per replica: one running, and one queued so that it never waits for the scheduler
+_threads: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 
 
 class Foreman(Protocol):
@@ -57,6 +60,13 @@ def fetch(held: list[Any], timeout: float) -> list[Block]:
     return store.fetch(held, timeout)
 
 
+def join_threads(seconds: float) -> None:
+    """Wait for the threads of closed crews. One that leaves a kernel while Python finalizes aborts the process."""
+    deadline = time.monotonic() + seconds
+    for thread in [thread for thread in list(_threads) if thread.is_alive()]:
+        thread.join(max(0.0, deadline - time.monotonic()))
+
+
 class ThreadCrew:
     """Threads of the user's process. They are daemons, so that user code that never returns cannot block exit."""
 
@@ -73,7 +83,8 @@ class ThreadCrew:
     def resize(self, replicas: int) -> None:
         replicas = replicas if self._stage.user_code else min(replicas, usable_cores())
         for _ in range(replicas - self.replicas):
-            threading.Thread(target=self._work, name="feedline-op", daemon=True).start()
+            _threads.add(thread := threading.Thread(target=self._work, name="feedline-op", daemon=True))
+            thread.start()
         for _ in range(self.replicas - replicas):
             self._queue.put(None)
         self.replicas = replicas

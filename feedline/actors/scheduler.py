@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline.actors import stall, watch
-from feedline.actors.crew import Crew, Foreman
+from feedline.actors.crew import Crew, Foreman, join_threads
 from feedline.actors.dispatch import Dispatcher
 from feedline.actors.hosts import make_crews
 from feedline.actors.issuer import Issuer, Parcel
@@ -213,3 +213,4 @@ def close_all() -> None:
         run.close()
     for run in runs:
         run.join()
+    join_threads(2)

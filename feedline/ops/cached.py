@@ -14,6 +14,7 @@ from feedline.ops.context import Context
 from feedline.ops.errors import OpError
 from feedline.ops.keys import Rng
 from feedline.ops.maps import Apply, Select, Step
+from feedline.ops.sources.arrays import Arrays
 from feedline.ops.transform import Function, Transform
 from feedline.ops.vision.fused import fuse
 
@@ -198,7 +199,7 @@ def _fold(top: Op, op: Op, maps: list[Map]) -> Op:
     """The views from `op` down, over one source that does the work of the maps among them."""
     if op is not top and op.cache is not None:
         raise OpError(f"{top.title}: its input is cached already, at {op.title}. Keep one of the two caches.")
-    if isinstance(op, Source) and op.home != Home.MEMORY and not op.user_code:
+    if isinstance(op, Source) and type(op) is not Arrays and not op.user_code:
         return Cached(op, maps[::-1], top.cache)
     if isinstance(op, Apply):
         if random := [step.transform.name for step in op.steps if _is_random(step.transform)]:

@@ -18,7 +18,7 @@ def pipelines(ds, vision, photos):
         return ds.GeneratorDataset(lambda: iter(rows), ["x", "s"])
 
     def abcd():
-        return ds.NumpySlicesDataset({k: [i, i + 0.5] for i, k in enumerate("abcd")}, shuffle=False)
+        return ds.NumpySlicesDataset({k: [i + 0.25, i + 0.5] for i, k in enumerate("abcd")}, shuffle=False)
 
     def folder(**options):
         return ds.ImageFolderDataset(photos, shuffle=False, **options)
