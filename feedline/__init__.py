@@ -2,38 +2,101 @@
 
 __version__ = "0.1.0"
 
-from feedline import config as config
-from feedline import mindrecord as mindrecord
-from feedline import text as text
-from feedline import transforms as transforms
-from feedline import vision as vision
-from feedline.cache import DatasetCache as DatasetCache
-from feedline.dataset import Dataset as Dataset
-from feedline.datasets.annotated import *  # noqa: F403
-from feedline.datasets.combined import mix as mix
-from feedline.datasets.combined import zip as zip
-from feedline.datasets.image_folder import ImageFolderDataset as ImageFolderDataset
-from feedline.datasets.python import FakeImageDataset as FakeImageDataset
-from feedline.datasets.python import GeneratorDataset as GeneratorDataset
-from feedline.datasets.python import NumpySlicesDataset as NumpySlicesDataset
-from feedline.datasets.python import PaddedDataset as PaddedDataset
-from feedline.datasets.python import RandomDataset as RandomDataset
-from feedline.datasets.records import *  # noqa: F403
-from feedline.device import *  # noqa: F403
-from feedline.ops.batch import BatchInfo as BatchInfo
-from feedline.ops.callbacks import DSCallback as DSCallback
-from feedline.ops.errors import OpError as OpError
-from feedline.ops.keys import rng as rng
-from feedline.ops.samplers import DistributedSampler as DistributedSampler
-from feedline.ops.samplers import PKSampler as PKSampler
-from feedline.ops.samplers import RandomSampler as RandomSampler
-from feedline.ops.samplers import Sampler as Sampler
-from feedline.ops.samplers import SequentialSampler as SequentialSampler
-from feedline.ops.samplers import Shuffle as Shuffle
-from feedline.ops.samplers import SubsetRandomSampler as SubsetRandomSampler
-from feedline.ops.samplers import SubsetSampler as SubsetSampler
-from feedline.ops.samplers import WeightedRandomSampler as WeightedRandomSampler
-from feedline.ops.schema import Schema as Schema
-from feedline.ops.settings import ErrorSamplesMode as ErrorSamplesMode
-from feedline.pipeline_json import *  # noqa: F403
-from feedline.profiling import *  # noqa: F403
+from feedline import config, mindrecord, text, transforms, vision
+from feedline.cache import DatasetCache
+from feedline.dataset import Dataset
+from feedline.datasets.annotated import (
+    Cifar10Dataset,
+    Cifar100Dataset,
+    CocoDataset,
+    CSVDataset,
+    JsonLinesDataset,
+    ManifestDataset,
+    MnistDataset,
+    TextFileDataset,
+    VOCDataset,
+)
+from feedline.datasets.combined import mix, zip
+from feedline.datasets.image_folder import ImageFolderDataset
+from feedline.datasets.python import (
+    FakeImageDataset,
+    GeneratorDataset,
+    NumpySlicesDataset,
+    PaddedDataset,
+    RandomDataset,
+)
+from feedline.datasets.records import ArrowDataset, MindDataset, ParquetDataset, TFRecordDataset, WebDataset
+from feedline.device import connect
+from feedline.ops.batch import BatchInfo
+from feedline.ops.callbacks import DSCallback
+from feedline.ops.errors import OpError
+from feedline.ops.keys import rng
+from feedline.ops.samplers import (
+    DistributedSampler,
+    PKSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    Shuffle,
+    SubsetRandomSampler,
+    SubsetSampler,
+    WeightedRandomSampler,
+)
+from feedline.ops.schema import Schema
+from feedline.ops.settings import ErrorSamplesMode
+from feedline.pipeline_json import compare, deserialize, serialize, show
+from feedline.profiling import Profile, profile
+
+__all__ = [
+    "ArrowDataset",
+    "BatchInfo",
+    "CSVDataset",
+    "Cifar10Dataset",
+    "Cifar100Dataset",
+    "CocoDataset",
+    "DSCallback",
+    "Dataset",
+    "DatasetCache",
+    "DistributedSampler",
+    "ErrorSamplesMode",
+    "FakeImageDataset",
+    "GeneratorDataset",
+    "ImageFolderDataset",
+    "JsonLinesDataset",
+    "ManifestDataset",
+    "MindDataset",
+    "MnistDataset",
+    "NumpySlicesDataset",
+    "OpError",
+    "PKSampler",
+    "PaddedDataset",
+    "ParquetDataset",
+    "Profile",
+    "RandomDataset",
+    "RandomSampler",
+    "Sampler",
+    "Schema",
+    "SequentialSampler",
+    "Shuffle",
+    "SubsetRandomSampler",
+    "SubsetSampler",
+    "TFRecordDataset",
+    "TextFileDataset",
+    "VOCDataset",
+    "WebDataset",
+    "WeightedRandomSampler",
+    "compare",
+    "config",
+    "connect",
+    "deserialize",
+    "mindrecord",
+    "mix",
+    "profile",
+    "rng",
+    "serialize",
+    "show",
+    "text",
+    "transforms",
+    "vision",
+    "zip",
+]

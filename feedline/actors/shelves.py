@@ -119,7 +119,7 @@ class MemoryShelf:
             import ray
 
             try:
-                held = ray.get(held, timeout=_PATIENCE)
+                held = ray.get(held, timeout=_PATIENCE / 4)
             except ray.exceptions.RayError:  # all of that actor's blocks are gone with it
                 held, self._blocks = None, {key: one for key, one in self._blocks.items() if isinstance(one, Block)}
             self._blocks[name] = held
