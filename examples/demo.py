@@ -23,6 +23,7 @@ def main():
     root = options.data or write_photos(options.out / "photos")
 
     ds.config.set_executor("ray")
+    ds.config.set_monitor_sampling_interval(250)
     chain = [vision.Decode(), vision.RandomResizedCrop(224), vision.RandomHorizontalFlip()]
     chain += [vision.Normalize(MEAN, STD), vision.HWC2CHW()]
     train = ds.ImageFolderDataset(root, shuffle=True).map(chain, "image").repeat().batch(64).take(options.batches + 1)

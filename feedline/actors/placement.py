@@ -97,7 +97,7 @@ class _Placer:
         if op.home == Home.WORKER:
             return self._shared(True, op.workers or self.settings.workers)
         if op.cost >= HEAVY or (op.home == Home.MEMORY and not remote):
-            return self._shared(remote, self.replicas if op.cost >= HEAVY else 1)
+            return self._shared(remote, self.replicas if op.cost >= HEAVY or op.drops_gil else 1)
         return None
 
     def upward(self, op: Op) -> None:

@@ -91,7 +91,7 @@ def _add_spools(op: Op, tolerant: bool, counting: bool) -> tuple[Op, int]:
 def _without_last_maps(op: Op) -> Op:
     """A tree with the same number of rows, less the work that cannot change that number."""
     if not op.one_to_one or not op.inputs:
-        return op
+        return op.for_counting()
     op.inputs = [_without_last_maps(child) for child in op.inputs]
     return op if isinstance(op, View) and not isinstance(op, Gate) else op.inputs[0]
 

@@ -15,7 +15,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import psutil
 
@@ -122,6 +121,8 @@ def _store_size(settings: Settings) -> int:
 
 
 def _start_private(settings: Settings) -> None:
+    from unittest import mock
+
     global _private
     folder = tempfile.mkdtemp(prefix="feedline-", dir=os.environ.get("RAY_TMPDIR") or "/tmp")  # short, for sockets
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
@@ -167,6 +168,8 @@ def without_services(folder: str) -> Iterator[None]:
     There is no public switch for any of these. The agents would take 100 MB and outlive a killed driver by a minute.
     In their place a shell waits for the raylet to end, and then removes Ray's temporary folder.
     """
+    from unittest import mock
+
     from ray import _raylet
     from ray._private import node, ray_constants, services
 

@@ -146,6 +146,10 @@ class Op:
     def prepare(self) -> None:
         """Called once per run, in the user's process, before any row is asked for."""
 
+    def for_counting(self) -> "Op":
+        """An op with as many rows, which may know their number without running."""
+        return self
+
     def columns(self) -> list[str]:
         return self.inputs[0].columns()
 

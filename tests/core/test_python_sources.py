@@ -25,6 +25,17 @@ def test_each_kind_of_source_gives_every_epoch():
     assert sorted(mixed := firsts(streamed(50, shuffle=True))) == list(range(50)) != mixed
 
 
+def test_an_iterable_with_a_length_is_not_run_to_count_it():
+    class Sized:
+        def __len__(self):
+            return 7
+
+        def __iter__(self):
+            raise AssertionError
+
+    assert len(ds.GeneratorDataset(Sized(), "x", num_shards=2, shard_id=1).batch(3)) == 2
+
+
 def test_pytorch_and_hugging_face_datasets(host):
     import datasets
 

@@ -30,6 +30,7 @@ class Arrays(Source):
     """Columns in memory."""
 
     home = Home.MEMORY
+    drops_gil = True
 
     def __init__(self, name: str, data: dict[str, Column]) -> None:
         self.name, self.data = name, data

@@ -3,14 +3,14 @@
 import pickle
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from feedline.native._order import tags
 from feedline.ops import values
-from feedline.ops.base import Cursor, Home, Lap, Mark, Source, Stream
+from feedline.ops.base import Cursor, Home, Lap, Mark, Op, Source, Stream
 from feedline.ops.block import Block
 from feedline.ops.context import Context, Finished
 from feedline.ops.keys import Rng
@@ -133,6 +133,14 @@ class Iterated(Stream):
 
     def columns(self) -> list[str]:
         return self.reader.names
+
+    def for_counting(self) -> Op:
+        if not isinstance(self.source, Sized):
+            return self
+        counted = Indexed(self.source, self.reader, False).linked(())
+        counted.setup = self.setup
+        counted.prepare()
+        return counted
 
     def open(self, lap: Lap, position: int, extra: Mark) -> Cursor:
         return _Items(self, self.row_key(lap), position)
