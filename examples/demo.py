@@ -40,7 +40,8 @@ def main():
                 print(f"\r[{bar:<30}] {done}/{options.batches} batches, {rate:,.0f} images/s ", end="", flush=True)
 
     train.preview(options.out / "batch.png", count=64)
-    print(f"\nContact sheet: {options.out / 'batch.png'}\n\n{profile}\n\nReport: {profile.save(options.out / 'profile')}")
+    print(f"\nContact sheet: {options.out / 'batch.png'}\n\n{profile}\n")
+    print(f"Report: {profile.save(options.out / 'profile')}")
 
 
 if __name__ == "__main__":

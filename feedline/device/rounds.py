@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -30,6 +31,7 @@ class ParcelReader(Reader):
     """Gives each batch as `[parcel]` and reads no block. Its plan has `parcel_rows=1`."""
 
     def _unpack(self, run: Run, parcel: Parcel, began: float) -> Iterator[list[Any]]:
+        self.report(run, parcel.count, time.perf_counter() - began, [])
         return iter([[parcel._replace(handles=list(map(self._sendable, parcel.handles)))]])
 
     def _sendable(self, handle: Stored | Block) -> Stored | Block:

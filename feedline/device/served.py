@@ -12,6 +12,7 @@ import ray
 
 import feedline
 from feedline.actors import state as states
+from feedline.actors import watch
 from feedline.actors.assembler import Failed
 from feedline.actors.crew import fetch
 from feedline.actors.job import Lost
@@ -166,6 +167,8 @@ class ServedFlow:
         if step.row is not None and self._verdict is not None and self._verdict.step <= self._taken:
             raise self._feed.error(self._verdict.message)
         self._taken += 1
+        for observer in list(watch.observers):
+            observer.served(self._feed.name, int(step.row is not None), waited, step.spans)
 
     def interrupt(self) -> None:
         self._interrupted = True

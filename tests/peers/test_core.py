@@ -69,7 +69,8 @@ def both(mindspore_python, photos, tmp_path_factory):
     import feedline.vision
 
     out = tmp_path_factory.mktemp("peer") / "rows.pickle"
-    main = "import pickle, sys, mindspore.dataset as ds\npickle.dump(run(ds, ds.vision, sys.argv[1]), open(sys.argv[2], 'wb'))"
+    main = "import pickle, sys, mindspore.dataset as ds\n"
+    main += "pickle.dump(run(ds, ds.vision, sys.argv[1]), open(sys.argv[2], 'wb'))"
     subprocess.run([mindspore_python, "-c", SCRIPT + main, photos, out], check=True)
     exec(SCRIPT, namespace := {})
     return namespace["run"](feedline, feedline.vision, str(photos)), pickle.loads(out.read_bytes())
