@@ -19,7 +19,7 @@ _MOST_PIXELS = 1 << 27
 
 def _normalizers(dataset: Node) -> dict[str, Any]:
     """The last transform that normalised each column."""
-    found = {}
+    found: dict[str, Any] = {}
     for child in dataset._inputs:
         found |= _normalizers(child)
     op = dataset._op.inner if isinstance(dataset._op, Watched) else dataset._op

@@ -143,7 +143,8 @@ class Writer:
             return [self.value(item) for item in value]
         if isinstance(value, dict):
             plain = all(type(key) is str and not key.startswith("$") and key not in _MARKS for key in value)
-            return self.fields(value) if plain else tagged(dict(value), self.value)
+            # The keys' order may be that of columns, so it must outlast a tool that sorts them.
+            return self.fields(value) if plain and list(value) == sorted(value) else tagged(dict(value), self.value)
         if isinstance(value, os.PathLike):
             return os.fsdecode(value)
         if isinstance(value, BaseSampler):

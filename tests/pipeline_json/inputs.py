@@ -54,6 +54,6 @@ def two_epochs(dataset):
 
 
 def reloaded(dataset, **options):
-    """By way of strict JSON text."""
-    text = json.dumps(json.loads(dataset.to_json()), allow_nan=False)
+    """By way of strict JSON text, with its keys sorted as many tools do."""
+    text = json.dumps(json.loads(dataset.to_json()), allow_nan=False, sort_keys=True)
     return ds.deserialize(json.loads(text), **options)

@@ -87,7 +87,8 @@ ORDERED = _each("""
     folder(sampler=ds.DistributedSampler(4, 1, False, offset=1)); folder(shuffle=False).split([4, 2], False)[1]
     ds.MnistDataset("mnist", "test", shuffle=False)
     ds.ManifestDataset(MANIFEST, shuffle=False)
-    ds.CocoDataset(*COCO, shuffle=False); ds.VOCDataset("voc", "Detection", shuffle=False)
+    ds.CocoDataset(*COCO, shuffle=False)
+    ds.VOCDataset("voc", "Detection", class_indexing={"cat": 4, "dog": 1}, shuffle=False)
     ds.CSVDataset("table.csv", shuffle=False); ds.CSVDataset("table.csv", "|", column_names=["all"], shuffle=False)
     ds.TextFileDataset("table.csv", shuffle=False, num_shards=2, shard_id=1); records(columns_list=["id"])
     records(schema()); records("schema.json", num_samples=2); ids().batch(4).repeat(2); ids().batch(4, True)
@@ -95,7 +96,7 @@ ORDERED = _each("""
     ids().skip(1).take(2); ids() + ids().take(1); ids().zip(ids().rename("id", "other")).project("other")
     ids().take(2).map(T.Duplicate(), "id", ["a", "b"]); ids().map(lambda x: x * 2).map(lambda x: -x)
     dealt(ds.DistributedSampler(5, 1, False)); ids().map(double).map(double); ids().filter(odd)
-    ids().batch(2, per_batch_map=backwards, input_columns=["id"])
+    folder(shuffle=False).project("label").batch(3, per_batch_map=backwards, input_columns=["label"])
 """)
 SHUFFLED = _each("""
     folder(); folder(decode=True, num_shards=2, shard_id=1); folder(sampler=ds.RandomSampler(True, 4))
@@ -155,7 +156,7 @@ def evaluate(case, ds, dtype=np.dtype):
         return made
 
     def dealt(sampler):
-        joined = folder(shuffle=False) + folder(shuffle=False).map(double, "label")
+        joined = folder(shuffle=False) + folder(shuffle=False).map(ds.transforms.Fill(9), "label")
         joined.use_sampler(sampler)
         return joined
 

@@ -114,6 +114,7 @@ PIPELINES = {
     "generator": lambda: ds.GeneratorDataset(count_up, "x", [np.int64]),
     "listed": lambda: ds.GeneratorDataset([(1, "a"), (2, "b")], ["x", "y"]),
     "slices": lambda: ds.NumpySlicesDataset((np.arange(200.0).reshape(100, 2), [b"a\0"] * 100, range(100))),
+    "columns": lambda: ds.NumpySlicesDataset({"z": [1, 2], "a": [3, 4]}),
     "padded": lambda: numbers(3) + ds.PaddedDataset([{"x": np.int64(-1)}]),
     "random": lambda: ds.RandomDataset(5, schema()),
     "fake": lambda: ds.FakeImageDataset(6, (4, 4, 3)).project("label").rename("label", "y").skip(1).take(4),
