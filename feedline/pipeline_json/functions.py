@@ -119,7 +119,7 @@ def deserialize(
 
 @checked
 def show(dataset: Dataset, indentation: Count | None = 2) -> None:
-    """Print a pipeline as JSON, with large arrays and tables given by their hashes.
+    """Print a pipeline as JSON, with tables and large arrays given by their hashes.
 
     >>> show(ds.FakeImageDataset().skip(5), None)  # doctest: +ELLIPSIS
     {"op_type": "Skip", "count": 5, "children": [{"op_type": "FakeImageDataset", ...}]}

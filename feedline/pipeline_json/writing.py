@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import json
 import math
 import os
 import types
@@ -18,7 +19,7 @@ from feedline.ops.samplers import BaseSampler
 from feedline.ops.signature import signature
 from feedline.ops.transform import REGISTRY, Transform, function_name
 from feedline.ops.views import Zip
-from feedline.pipeline_json.tags import tagged
+from feedline.pipeline_json.tags import own_classes, tagged
 
 _MARKS = ("tensor_op_name", "sampler_name")  # the keys that make an object a transform or a sampler
 _LONGEST_SHOWN = 400
@@ -155,13 +156,13 @@ class Writer:
 
 
 class Summary(Writer):
-    """For reading, not for loading: a large table or array is given by its hash."""
+    """For reading, not for loading: a table or a large array is given by its hash."""
 
     def value(self, value: Any) -> Any:
         if isinstance(value, np.ndarray) and value.nbytes > _LONGEST_SHOWN:
             return {"$hash": f"{value.dtype} of shape {value.shape}, {signature(value)}"}
-        if hasattr(type(value), "to_plain") and len(text := repr(value.to_plain())) > _LONGEST_SHOWN:
-            return {"$hash": f"{type(value).__name__}, {signature(text)}"}
+        if own_classes().get(type(value).__name__) is type(value) and hasattr(value, "to_plain"):
+            return {"$hash": f"{type(value).__name__}, {signature(json.dumps(value.to_plain(), sort_keys=True))}"}
         return super().value(value)
 
 
