@@ -103,7 +103,7 @@ def deserialize(
     >>> def double(x):
     ...     return 2 * x
     >>> saved = serialize(ds.NumpySlicesDataset([1, 2], shuffle=False).map(double))
-    >>> [int(x) for x, in deserialize(saved, functions=[double])]
+    >>> [int(x) for (x,) in deserialize(saved, functions=[double])]
     [2, 4]
     """
     if (input_dict is None) == (not json_filepath):
