@@ -92,7 +92,7 @@ class Loop(Iterator):
 
     def __init__(self, dataset: "Dataset", reader: Reader) -> None:
         super().__init__(dataset, reader, -1, False, False)
-        self._keeps = not any(op.user_code for op in reader.plan.ops)
+        self._keeps = not reader.plan.calls_user and not any(op.user_code for op in reader.plan.ops)
         self._ahead = self._keeps
         self._final: tuple[dict[str, Any], list[BadRow]] | None = None
 

@@ -122,6 +122,8 @@ class _Placer:
         for child in op.inputs:
             self.downward(child, None if isinstance(op, Spool) else self.stages.get(op.id, above))
         below = {self.stages.get(child.id) for child in op.inputs}
+        if isinstance(op, Spool):  # its input's blocks must be made somewhere
+            self.stages.setdefault(op.inputs[0].id, self._shared(self.forced, self.replicas if self.forced else 1))
         if op.id not in self.stages and isinstance(op, View) and op not in self.tail and len(below) == 1:
             if (stage := below.pop()) is not None:
                 self.stages[op.id] = stage

@@ -21,6 +21,7 @@ from feedline.ops.gate import Gate
 from feedline.ops.maps import Apply
 from feedline.ops.settings import ErrorSamplesMode
 from feedline.ops.shard import Shard
+from feedline.ops.views import Split
 from feedline.ops.vision.finish import Finish
 
 _EXACT, _GAPS, _RECOUNTED = range(3)  # how an op's rows relate to the positions asked for
@@ -41,9 +42,12 @@ def _number(op: Op, places: Iterator[int], draws: Iterator[int], repeats: float 
     """Number what draws, so that adding or regrouping other ops leaves every draw as it is."""
     for child in op.inputs:
         _number(child, places, draws, repeats * (op.count or math.inf) if isinstance(op, Repeat) else repeats)
-    op.height = max((child.height for child in op.inputs), default=0) + (not isinstance(op, Map))
     if not isinstance(op, Map | Watched | Gate):
         op.place = next(places)
+    if isinstance(op, Split):
+        placed = [inner for inner in op.inputs[0].walk() if not isinstance(inner, Map | Watched | Gate)]
+        for number, inner in enumerate(placed, 1):
+            inner.split_place = inner.split_place or number
     if isinstance(op, Watched):
         op.repeats, op.inner = repeats, op.inner.linked(())
     mapper = op.inner if isinstance(op, Watched) else op
@@ -131,14 +135,14 @@ class Plan:
     @classmethod
     def of(cls, root: Op, setup: Setup, counting: bool = False) -> "Plan":
         """The plan for a dataset's tree."""
-        root = _unwatched(root) if setup.settings.peeking else root
+        root = _unwatched(root) if setup.settings.peeking or counting else root
         _number(root, itertools.count(), itertools.count(1))
         return cls(root, setup, counting)
 
     @classmethod
     def for_counting(cls, part: Op, setup: Setup) -> "Plan":
         """The plan that counts the rows of a part of another plan, less any that are skipped."""
-        return cls(_copied(part), setup, counting=True, skips_count=True)
+        return cls(_unwatched(_copied(part)), setup, counting=True, skips_count=True)
 
     @property
     def visible(self) -> list[str]:
@@ -147,8 +151,8 @@ class Plan:
 
     @property
     def calls_user(self) -> bool:
-        """Whether it runs user code in the user's process."""
-        return any(op.home == Home.CALLER for op in self.ops)
+        """Whether it reads objects of the user's process, which may change between epochs."""
+        return any(op.home in (Home.CALLER, Home.MEMORY) for op in self.ops)
 
     @property
     def world(self) -> list[int]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from feedline.actors.job import Receipt
-from feedline.ops.base import CannotMove, Lap, Mark, Op, Resume, Size, Stream
+from feedline.ops.base import ENDLESS, CannotMove, Lap, Mark, Op, Resume, Size, Stream
 from feedline.ops.columns import Rows
 from feedline.ops.errors import Fault, OpError
 from feedline.ops.settings import ErrorSamplesMode
@@ -87,6 +87,8 @@ class Spool(Op):
         return self.laps[lap]
 
     def size(self, lap: Lap, want: int) -> Size:
+        if want >= ENDLESS // 2 and self.feed is not None and self.feed.size(lap, ENDLESS).known == ENDLESS:
+            return Size(ENDLESS, False)
         lane = self._lane(lap)
         lane.want = max(lane.want, want)
         return Size(lane.known, lane.final)

@@ -160,6 +160,8 @@ class Router:
         if not isinstance(op, View):
             return Compute(op.id, lap, self._job(ticket, stage, owner, op.inputs[0], lap, positions, slots))
         parts, join = op.route(lap, positions)
+        if slots is not None and not op.joins:  # the last sampler's positions tell apart the rows that it repeats
+            parts = [parts[0]._replace(slots=slots)]
         jobs = [self._job(ticket, stage, owner, *part) for part in parts]
         return jobs[0] if join is None else Combine(op.id, join, jobs)
 

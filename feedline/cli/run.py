@@ -7,7 +7,7 @@ from typing import Any
 
 import feedline
 from feedline.cli._pipeline import add_command, load, positive
-from feedline.datasets.saving import _TYPE_OF_ENDING
+from feedline.datasets.saving import TYPE_OF_ENDING
 from feedline.ops.files.progress import Progress
 
 
@@ -23,7 +23,7 @@ def add(commands: Any) -> None:
 
 
 def _save(dataset: feedline.Dataset, arguments: argparse.Namespace) -> None:
-    kind: Any = _TYPE_OF_ENDING.get(os.path.splitext(arguments.save.partition("?")[0])[1].lower(), "mindrecord")
+    kind: Any = TYPE_OF_ENDING.get(os.path.splitext(arguments.save.partition("?")[0])[1].lower(), "mindrecord")
     began = time.perf_counter()
     rows = dataset.take(arguments.steps) if arguments.steps else dataset
     paths = rows.save(arguments.save, arguments.num_files or 1, kind, overwrite=arguments.overwrite)

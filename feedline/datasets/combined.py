@@ -15,7 +15,7 @@ from feedline.ops.maps import Witness
 from feedline.ops.mix import Mix
 from feedline.ops.samplers import BaseSampler, DistributedSampler, RandomSampler
 from feedline.ops.shard import Shard
-from feedline.ops.views import Split, Zip
+from feedline.ops.views import Split, Unsplit, Zip
 
 _FINITE = Rule(lambda weight: weight < float("inf"), "be finite")
 
@@ -108,10 +108,10 @@ def _part_sizes(sizes: Sequence[float], total: int) -> list[int]:
 def split(dataset: Dataset, sizes: Sequence[float], randomize: bool) -> tuple[SourceDataset, ...]:
     if dataset._sharded():
         raise RuntimeError("split: the dataset is sharded. Split first, then shard a part with use_sampler().")
-    if (total := dataset._count()) == ENDLESS:
-        raise RuntimeError("split: the dataset repeats without end. Split first, then repeat.")
     # Without a seed the split must still be the same on every rank and in the next job, or parts would leak.
     seed = settings.DEFAULT_SEED if settings.current.seed is None else settings.current.seed
+    if (total := Dataset(Unsplit(seed), [dataset])._count()) == ENDLESS:
+        raise RuntimeError("split: the dataset repeats without end. Split first, then repeat.")
     parts, start = [], 0
     for index, size in enumerate(_part_sizes(sizes, total)):
         sampler = RandomSampler() if dataset.is_shuffled() else None

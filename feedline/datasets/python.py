@@ -25,6 +25,11 @@ def _is_indexed(source: Any) -> bool:
     return hasattr(type(source), "__getitem__") and not iterable_dataset
 
 
+def _runs_once(source: Any) -> bool:
+    """An iterator, unless its `__iter__` does more than return it, as one that starts it again does."""
+    return isinstance(source, Iterator) and not getattr(getattr(source.__iter__, "__code__", None), "co_names", ())
+
+
 def _row_reader(names: list[str], types: Sequence[Any] | None, schema: Schema | None) -> RowReader:
     kinds = None if types is None else [type_name(as_dtype("GeneratorDataset", one)) for one in types]
     if schema is not None:
@@ -81,7 +86,7 @@ class GeneratorDataset(SourceDataset):
         processes = python_multiprocessing and workers > 1
         op: Op = Indexed(source, reader, processes)
         if not indexed:
-            op, shuffle = Iterated(Recording(source) if isinstance(source, Iterator) else source, reader), bool(shuffle)
+            op, shuffle = Iterated(Recording(source) if _runs_once(source) else source, reader), bool(shuffle)
         batching: list[Op] = []
         if batch_sampler is not None:
             if any(given is not None for given in (sampler, shuffle, num_samples, num_shards, shard_id)):

@@ -16,7 +16,7 @@ from feedline.ops.settings import ErrorSamplesMode
 from feedline.ops.views import Take, Zip
 
 _ROWS_AT_ONCE = 256
-_TYPE_OF_ENDING = {
+TYPE_OF_ENDING = {
     ".mindrecord": "mindrecord",
     ".parquet": "parquet",
     ".tfrecord": "tfrecord",
@@ -61,7 +61,7 @@ class Saving(Node):
         from feedline.ops.records.staging import Staging, require_free
 
         target, output = locate(file_name), OUTPUTS[file_type]
-        if (implied := _TYPE_OF_ENDING.get(os.path.splitext(target.name)[1].lower(), file_type)) != file_type:
+        if (implied := TYPE_OF_ENDING.get(os.path.splitext(target.name)[1].lower(), file_type)) != file_type:
             raise ValueError(f'save: {target.name} would hold {file_type}. Pass file_type="{implied}".')
         names, endings = output.names(target.name, num_files), (*output.beside, "")
 

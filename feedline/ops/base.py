@@ -106,7 +106,7 @@ class Op:
     laps: dict[Lap, Any]
     id = 0
     place = 0  # its number among the ops other than maps, which is what randomness depends on
-    height = 0
+    split_place = 0  # its number within the input of the nearest split, which all the parts agree on
     gated = False  # whether it lies behind a sync_wait, and so must not run ahead
 
     def linked(self, inputs: Sequence["Op"]) -> Self:
@@ -181,7 +181,7 @@ class Op:
     def order_key(self, lap: Lap) -> int:
         """The key for a random order."""
         if lap.frozen >= 0:
-            return mix(lap.frozen, self.height)
+            return mix(lap.frozen, self.split_place)
         return mix(self.setup.seed, 0, self.place, lap.epoch, *lap.repeats)
 
     def row_key(self, lap: Lap) -> int:

@@ -197,6 +197,8 @@ class SampledBatch(Batch):
         return self.name
 
     def _lists(self, lap: Lap) -> list[np.ndarray]:
+        if self.streamed:
+            raise OpError(f"{self.title} names rows by index, so they cannot be skipped or replaced.")
         if lap not in self.laps:
             rows = self.inputs[0].size(lap, ENDLESS).known
             try:

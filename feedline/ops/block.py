@@ -47,6 +47,10 @@ class Block:
     def tag(self, index: int) -> tuple[int, ...]:
         return tuple(self.tags[index].tolist())
 
+    def bad_places(self) -> np.ndarray:
+        """The indices that the rows left out would have had."""
+        return np.array(self.gaps, np.int64) + np.arange(len(self.gaps))
+
     def with_columns(self, new: dict[str, Column]) -> "Block":
         return Block(new, self.tags, self.error, self.gaps)
 

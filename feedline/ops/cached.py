@@ -117,7 +117,7 @@ class Cached(Source):
         self.home = next((home for home in (Home.CALLER, Home.WORKER) if home in homes), Home.ANY)
         self.cost, self.user_code = sum(op.cost for op in parts), any(op.user_code for op in parts)
         self.workers = max(filter(None, (op.workers for op in parts)), default=None)
-        self.where, self.setup, self.place, self.height = parts[-1].where, source.setup, source.place, source.height
+        self.where, self.setup, self.place = parts[-1].where, source.setup, source.place
         self.inputs, self.laps = [], {}
         self.steps: dict[str, list[Step]] = {}  # what has been applied to each column
         self._index: list[_Index] = []
@@ -173,7 +173,7 @@ class Cached(Source):
             span.rows = len(hits)
         missed = np.delete(np.arange(len(records)), list(hits))
         made = self._compute(block.take(missed), records[missed], context) if len(missed) else Block.empty()
-        bad = np.array([gap + i for i, gap in enumerate(made.gaps)], np.int64)
+        bad = made.bad_places()
         good = np.delete(missed, bad)
         if len(made):
             with context.meter.span(self.id, "miss") as span:

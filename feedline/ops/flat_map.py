@@ -7,7 +7,7 @@ import numpy as np
 
 from feedline.ops import columns, keys, values
 from feedline.ops.base import Home, Map
-from feedline.ops.block import KEY, Block
+from feedline.ops.block import KEY, RECORD, Block
 from feedline.ops.context import Context
 from feedline.ops.transform import function_name
 
@@ -39,9 +39,11 @@ class FlatMap(Map):
 
     def apply(self, block: Block, context: Context) -> Block:
         rows = list(zip(*map(columns.rows, block.columns.values())))
+        frozen, records = context.lap.frozen, block.tags[:, RECORD].tolist()
 
         def children(index: int, rng: keys.Rng) -> list[dict[str, Any]]:
-            made = list(self.expand([values.shown(value) for value in rows[index]], keys.mix(rng.row, 2) >> 32))
+            key = rng.row if frozen < 0 else keys.mix(frozen, records[index])  # a split needs the order held still
+            made = list(self.expand([values.shown(value) for value in rows[index]], keys.mix(key, 2) >> 32))
             if made and list(made[0]) != self.names:
                 raise ValueError(f"it gave the columns {list(made[0])}, and {self.names} for the first row.")
             return made

@@ -42,12 +42,15 @@ def merged(parts: list[Part], sources: np.ndarray) -> Route:
 
 
 def side_by_side(blocks: list[Block]) -> Block:
+    """A bad row of one input takes its partners with it."""
+    bad = np.unique(np.concatenate([block.bad_places() for block in blocks]))
+    if len(bad):
+        places = [np.delete(np.arange(len(block) + len(block.gaps)), block.bad_places()) for block in blocks]
+        blocks = [block.keep(np.flatnonzero(~np.isin(mine, bad))) for block, mine in zip(blocks, places)]
     shortest = min(blocks, key=len)
     count = len(shortest)
-    if not count:
-        return Block.empty(shortest.error)
     joined = {name: column[:count] for block in blocks for name, column in block.columns.items()}
-    return Block(joined, blocks[0].tags[:count], shortest.error)
+    return Block(joined, blocks[0].tags[:count], shortest.error, (bad - np.arange(len(bad))).tolist())
 
 
 @dataclass
@@ -59,7 +62,7 @@ class Flag:
 
     def __call__(self, blocks: list[Block]) -> Block:
         block = blocks[0] if self.first is None else self.first(blocks)
-        padding = np.delete(self.padding, [gap + i for i, gap in enumerate(block.gaps)])[: len(block)]
+        padding = np.delete(self.padding, block.bad_places())[: len(block)]
         tags = block.tags.copy()
         tags[padding, SOURCE] |= np.uint64(PADDING)
         return Block(block.columns, tags, block.error, block.gaps)

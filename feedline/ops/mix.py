@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feedline.native._order import permute
-from feedline.ops.base import ENDLESS, Lap, Mark, Part, Resume, Route, Size, View
+from feedline.ops.base import ENDLESS, CannotMove, Lap, Mark, Part, Resume, Route, Size, View
 from feedline.ops.chain import same_columns
 from feedline.ops.joins import merged
 from feedline.ops.keys import mix
@@ -98,5 +98,7 @@ class Mix(View):
         return [child.mark(lap, taken) for child, taken in zip(self.inputs, self._taken(lap, position))]
 
     def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
+        if resume.moved and not self.weights:
+            raise CannotMove(f"This state cannot move to another world size through {self.title}: it has no weights.")
         for child, below in zip(self.inputs, mark, strict=True):
             child.restore(lap, below, resume.renumbered(self))

@@ -143,9 +143,22 @@ class Split(View):
         super().restore(self._inner(lap), mark, Resume(replay=self.title))
 
 
+class Unsplit(Split):
+    """Counts the rows that a split will divide. Their number may depend on the order that it holds still."""
+
+    def __init__(self, seed: int) -> None:
+        super().__init__(0, 0, 0, seed, False)
+
+    def size(self, lap: Lap, want: int) -> Size:
+        return self.inputs[0].size(self._inner(lap), want)
+
+    def mark(self, lap: Lap, position: int) -> Mark:
+        return self.inputs[0].mark(self._inner(lap), position)
+
+
 class Zip(View):
     name = "zip"
-    joins = True
+    joins = passes_gaps = True
 
     def columns(self) -> list[str]:
         return require_distinct(self, [name for child in self.inputs for name in child.columns()])

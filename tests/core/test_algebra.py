@@ -158,6 +158,38 @@ def test_split_parts_keep_their_rows(source):
     assert sorted(shards) == sorted(held_out)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: ds.mix([numbers(20), numbers(20).map(lambda x: x + 20)], [1, 1]),
+        lambda: numbers(40, shuffle=True).take(20).filter(lambda x: x < 20),
+        lambda: numbers(1).flat_map(lambda x: numbers(10, shuffle=True)),
+        lambda: (d := numbers(9, shuffle=True)).zip(d.rename("x", "y")).map(lambda x, y: 9 * x + y, ["x", "y"], "x"),
+    ],
+)
+def test_split_holds_any_built_in_order_still(source):
+    parts = source().split([0.5, 0.5])
+    a, b, again = (set(firsts(part)) for part in (*parts, parts[0]))
+    assert a == again and not a & b and [len(a), len(b)] == [len(part) for part in parts]
+    assert any(x % 10 for x in a)
+
+
+def test_rows_that_a_later_sampler_repeats_draw_afresh():
+    part = numbers(4).map(lambda x: ds.rng().random()).split([2, 2])[0]
+    part.use_sampler(ds.SubsetSampler([0, 0, 0]))
+    assert len(set(firsts(part))) == 3
+
+
+def test_counting_ends_and_passes_gates():
+    assert numbers(10).repeat().filter(bool).get_dataset_size() == -1
+    assert len(numbers(10).sync_wait("c").filter(bool).batch(2)) == 5
+
+
+def test_edits_to_an_array_show_in_the_next_epoch():
+    dataset = ds.NumpySlicesDataset(data := np.zeros(1, int))
+    assert [(firsts(dataset), data.fill(epoch + 1))[0] for epoch in range(3)] == [[0], [1], [2]]
+
+
 def test_split_sizes():
     assert [[len(part) for part in numbers(n).split([0.5, 0.5])] for n in (5, 7)] == [[3, 2], [3, 4]]
 

@@ -27,6 +27,13 @@ def test_skip_and_replace(host, source):
     assert firsts(build()) == [1, 1, 2, 3, 6, 6, 6, 7, 8, 8]
 
 
+@pytest.mark.parametrize(("mode", "expected"), [(SKIP, [0, 1, 3, 5]), (REPLACE, [0, 1, 3, 3, 5, 5])])
+def test_zip_keeps_its_pairs(host, mode, expected):
+    ds.config.set_error_samples_mode(mode)
+    zipped = numbers(6).map(failing_on(2)).zip(numbers(6).map(failing_on(2, 4)).rename("x", "y"))
+    assert [(x.item(), y.item()) for x, y in zipped] == list(zip(expected, expected))
+
+
 def test_bad_rows_of_sources():
     ds.config.set_error_samples_mode(SKIP)
     items = [0, None, 2]

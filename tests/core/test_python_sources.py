@@ -17,7 +17,15 @@ def test_each_kind_of_source_gives_every_epoch():
         def __iter__(self):
             return iter(range(4))
 
-    for source in (lambda: (i for i in range(4)), Iterable(), (i for i in range(4)), range(4)):
+    class Restarting:
+        def __iter__(self):
+            self.items = iter(range(4))
+            return self
+
+        def __next__(self):
+            return next(self.items)
+
+    for source in (lambda: (i for i in range(4)), Iterable(), Restarting(), (i for i in range(4)), range(4)):
         dataset = ds.GeneratorDataset(source, "x", shuffle=False)
         assert len(dataset) == 4
         assert firsts(dataset) == firsts(dataset) == [0, 1, 2, 3]

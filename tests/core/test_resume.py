@@ -149,6 +149,14 @@ def test_a_move_that_cannot_be_exact_is_refused():
         resumed(build(3), state_after(build(2), 2)[1])
 
 
+def test_a_mix_without_weights_cannot_move():
+    def build(world):
+        return ds.mix([numbers(24, num_shards=world, shard_id=0)] * 2)
+
+    with pytest.raises(ValueError, match="no weights"):
+        resumed(build(4), state_after(build(2), 8)[1])
+
+
 def test_another_batch_size_behind_a_filter():
     _, state = state_after(streamed(20).filter(lambda x: x % 2).batch(3), 1)
     assert firsts(resumed(streamed(20).filter(lambda x: x % 2).batch(4), state)) == [[7, 9, 11, 13], [15, 17, 19]]
