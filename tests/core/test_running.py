@@ -256,8 +256,9 @@ def test_the_private_ray_is_quiet_closed_and_leaves_the_process_alone(tmp_path):
 @pytest.mark.parametrize("signal_name", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_nothing_outlives_the_trainer(tmp_path, signal_name):
     script = """
-        import time
+        import signal, time
         import feedline as ds
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit it ignored
         rows = ds.NumpySlicesDataset(list(range(999))).map(lambda x: time.sleep(0.05) or x, python_multiprocessing=True)
         for row in rows:
             print(flush=True)
