@@ -54,7 +54,9 @@ def measure(job, name, environment, work, options):
             line = channel.readline().decode().split()
             if line[:1] != [word]:
                 log.seek(0)
-                raise SystemExit(f"{name} failed:\n{log.read().decode(errors='replace')[-3000:]}")
+                raise SystemExit(
+                    f"{name} failed with status {child.wait()}:\n{log.read().decode(errors='replace')[-3000:]}"
+                )
             return line[1:]
 
         expect("first")
@@ -81,7 +83,7 @@ def table(results, environments):
     ]
     for name, one in sorted(results.items(), key=lambda item: -item[1]["rate"]):
         ratio = f"{one['rate'] / best:.2f}" if best else ""
-        cells = f"{one['rate']:,.0f} | {ratio} | {one['cpu'] * 1e6:,.4g} | {one['first']:.1f} | {one['memory'] >> 20:,}"
+        cells = f"{one['rate']:,.0f} | {ratio} | {one['cpu'] * 1e6:,.1f} | {one['first']:.1f} | {one['memory'] >> 20:,}"
         lines.append(f"| {name} | {cells} |")
     return "\n".join(lines)
 
@@ -92,8 +94,8 @@ def main():
     parser.add_argument("--data", type=Path, help="photographs in class folders; made-up ones if not given")
     parser.add_argument("--only", help="comma-separated loaders")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--warm-up", type=float, default=6, help="seconds after the first batch that are not timed")
-    parser.add_argument("--seconds", type=float, default=6)
+    parser.add_argument("--warm-up", type=float, default=8, help="seconds after the first batch that are not timed")
+    parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--json", type=Path, help="also write the medians to this file")
     options = parser.parse_args()
     job = importlib.import_module(f"jobs.{options.job}")

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
-from support import MEAN, STD, digests, encode, picture, rows, use, write_photos
+from support import MEAN, STD, digests, encode, picture, rows, run_script, use, write_photos
 
 import feedline as ds
 from feedline import vision
@@ -67,6 +67,23 @@ def test_damaged_jpegs_decode_as_pillow_does_or_raise(either_path):
                 vision.Decode()(data)
         else:
             assert np.array_equal(vision.Decode()(data), expected), case
+
+
+def test_decoding_survives_a_thread_that_adds_to_the_environment(tmp_path):
+    script = """
+        import os, threading
+        from feedline import vision
+        from support import encode, picture
+
+        data, shapes = encode(picture(8, 8)), []
+        thread = threading.Thread(target=lambda: shapes.extend(vision.Decode()(data).shape for _ in range(4000)))
+        thread.start()
+        for index in range(3000):
+            os.environ[f"VARIABLE_{index}"] = "1"
+        thread.join()
+        print(len(shapes))
+    """
+    assert run_script(script, tmp_path).stdout == "4000\n"
 
 
 def test_bilinear_equals_opencv_and_with_antialiasing_pillow(either_path):

@@ -26,15 +26,17 @@ struct Scratch {
   std::vector<uint8_t> pixels;
 };
 
+}  // namespace
+
 // libjpeg leaves by longjmp, so the functions that call it hold nothing that needs destroying.
-struct Decoder {
+struct JpegDecoder {
   jpeg_decompress_struct info{};
   jpeg_error_mgr errors;
   jpeg_progress_mgr progress{};
   std::jmp_buf escape;
   ScanDecoder* scan = nullptr;
 
-  Decoder() {
+  JpegDecoder() {
     info.err = jpeg_std_error(&errors);
     info.client_data = this;
     errors.error_exit = [](j_common_ptr common) { of(common).leave(); };
@@ -44,19 +46,20 @@ struct Decoder {
     progress.progress_monitor = [](j_common_ptr common) {
       if (of(common).info.input_scan_number > kMostScans) of(common).leave();
     };
+    if (setjmp(escape)) throw std::bad_alloc();
+    jpeg_create_decompress(&info);
   }
-  ~Decoder() { jpeg_destroy_decompress(&info); }
+  ~JpegDecoder() { jpeg_destroy_decompress(&info); }
 
   template <typename Info>
-  static Decoder& of(Info* info) {
-    return *static_cast<Decoder*>(info->client_data);
+  static JpegDecoder& of(Info* info) {
+    return *static_cast<JpegDecoder*>(info->client_data);
   }
   [[noreturn]] void leave() { std::longjmp(escape, 1); }
 
   bool open(const uint8_t* data, size_t size) {
     if (size < 4 || data[0] != 0xFF || data[1] != 0xD8) return false;
     if (setjmp(escape)) return false;
-    jpeg_create_decompress(&info);
     jpeg_mem_src(&info, data, size);
     if (jpeg_read_header(&info, TRUE) != JPEG_HEADER_OK) return false;
     const J_COLOR_SPACE space = info.jpeg_color_space;
@@ -102,6 +105,8 @@ struct Decoder {
   }
 };
 
+namespace {
+
 Scratch& scratch() {
   thread_local Scratch kept;
   if (kept.pixels.capacity() + kept.scan.capacity() > kKeptBytes) kept = Scratch();
@@ -110,15 +115,16 @@ Scratch& scratch() {
 
 }  // namespace
 
+std::shared_ptr<JpegDecoder> new_jpeg_decoder() { return std::make_shared<JpegDecoder>(); }
+
 bool jpeg_size(const uint8_t* data, size_t size, int& height, int& width) {
-  Decoder decoder;
+  JpegDecoder decoder;
   if (!decoder.open(data, size)) return false;
   height = decoder.info.image_height, width = decoder.info.image_width;
   return true;
 }
 
-bool decode_jpeg(const uint8_t* data, size_t size, Box box, Pixels& pixels) {
-  Decoder decoder;
+bool decode_jpeg(JpegDecoder& decoder, const uint8_t* data, size_t size, Box box, Pixels& pixels) {
   if (!decoder.open(data, size)) return false;
   const int full_width = decoder.info.image_width;
   if (box.height > int(decoder.info.image_height) - box.top || box.width > full_width - box.left) return false;
@@ -134,8 +140,7 @@ bool decode_jpeg(const uint8_t* data, size_t size, Box box, Pixels& pixels) {
   return decoder.read(box.height, stride, out);
 }
 
-bool decode_jpeg(const uint8_t* data, size_t size, int height, int width, uint8_t* out) {
-  Decoder decoder;
+bool decode_jpeg(JpegDecoder& decoder, const uint8_t* data, size_t size, int height, int width, uint8_t* out) {
   if (!decoder.open(data, size)) return false;
   if (int(decoder.info.image_height) != height || int(decoder.info.image_width) != width) return false;
   decoder.scan = &scratch().scan;
