@@ -4,6 +4,7 @@ python tests/chaos.py [--kills 100] [--seed 0]
 """
 
 import argparse
+import contextlib
 import logging
 import os
 import random
@@ -45,8 +46,9 @@ def kill_one(rng, killed):
     from feedline.actors import pool
 
     if busy := [worker.pid for worker in list(pool.shared().workers) if worker.users and worker.pid]:
-        os.kill(rng.choice(busy), signal.SIGKILL)
-        killed.append(time.monotonic())
+        with contextlib.suppress(ProcessLookupError):  # the last kill's victim, not yet replaced
+            os.kill(rng.choice(busy), signal.SIGKILL)
+            killed.append(time.monotonic())
 
 
 def main():
