@@ -27,8 +27,9 @@ def per_second(batches, count, options):
         while time.perf_counter() - began < options.seconds:
             total += count(next(batches))
         torch.get_device_module(options.device).synchronize()
-    batches.close()
-    return total / (time.perf_counter() - began)
+    rate = total / (time.perf_counter() - began)
+    batches.close()  # not timed: DataLoader waits here for its workers
+    return rate
 
 
 def epochs(loader):
