@@ -147,7 +147,7 @@ def test_a_users_exception_is_the_cause(host):
     assert type(caught.value.__cause__) is KeyError
     frames = "".join(traceback.format_exception(caught.value.__cause__))
     assert 'raise KeyError("thirteen")' in frames
-    assert "/feedline/" not in frames and "/ray/" not in frames
+    assert os.path.dirname(ds.__file__) + os.sep not in frames and "/ray/" not in frames
 
 
 def test_a_generator_that_fails_gives_its_earlier_rows():

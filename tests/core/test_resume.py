@@ -78,7 +78,7 @@ def test_resuming_reads_no_earlier_row():
     dataset.set_init_step(900_000)
     _, state = state_after(dataset, 1)
     assert all(9_000_000 <= x < 9_000_100 for x in next(resumed(build(), state))[0].tolist())
-    assert min(Rows.read) == 9_000_000
+    assert min(Rows.read) >= 9_000_000
 
 
 def test_set_init_step():

@@ -40,8 +40,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const Box box{top, left, 1 + choice[2] % (height - top), 1 + choice[3] % (width - left)};
     try {
       Pixels part;
-      decode_jpeg(*new_jpeg_decoder(), file.data(), file.size(), box, part);
-      decode_jpeg(*new_jpeg_decoder(), file.data(), file.size(), height, width, image.data());
+      if (const auto decoder = open_jpeg(file.data(), file.size())) decode_jpeg(*decoder, box, part);
+      if (const auto decoder = open_jpeg(file.data(), file.size())) decode_jpeg(*decoder, height, width, image.data());
     } catch (const std::length_error&) {
     }
   } else {

@@ -74,9 +74,9 @@ PYBIND11_MODULE(_image, m) {
         require(out.shape(2) == 3, "decode: out needs three channels");
         const int height = out.shape(0), width = out.shape(1);
         uint8_t* to = out.mutable_data();
-        const auto decoder = new_jpeg_decoder();
+        const auto decoder = open_jpeg(data.data(), data.size());
         py::gil_scoped_release unlocked;
-        return decode_jpeg(*decoder, data.data(), data.size(), height, width, to);
+        return decoder && decode_jpeg(*decoder, height, width, to);
       },
       py::arg("data").noconvert(), py::arg("out").noconvert());
 
@@ -88,13 +88,14 @@ PYBIND11_MODULE(_image, m) {
         require(out.shape(2) == 3, "decode_resize: out needs three channels");
         for (int i = 0; i < 4; ++i) require(crop[i] >= i / 2 && crop[i] < 1 << 16, "decode_resize: bad crop");
         uint8_t* to = out.mutable_data();
-        const auto decoder = new_jpeg_decoder();
+        const auto decoder = open_jpeg(data.data(), data.size());
+        if (!decoder) return std::nullopt;
         py::gil_scoped_release unlocked;
         const Resizer resizer(crop[2], crop[3], size[0], size[1], window, mirror, antialias);
         Box box = resizer.needs();
         box.top += crop[0], box.left += crop[1];
         Pixels pixels;
-        if (!decode_jpeg(*decoder, data.data(), data.size(), box, pixels)) return std::nullopt;
+        if (!decode_jpeg(*decoder, box, pixels)) return std::nullopt;
         const double decoded = timed ? thread_seconds() : 0;
         resizer.run(pixels, to);
         return timed ? thread_seconds() - decoded : 0;

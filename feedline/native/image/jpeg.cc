@@ -35,6 +35,7 @@ struct JpegDecoder {
   jpeg_progress_mgr progress{};
   std::jmp_buf escape;
   ScanDecoder* scan = nullptr;
+  bool started = false;
 
   JpegDecoder() {
     info.err = jpeg_std_error(&errors);
@@ -66,12 +67,24 @@ struct JpegDecoder {
     return info.data_precision == 8 && (space == JCS_YCbCr || space == JCS_GRAYSCALE || space == JCS_RGB);
   }
 
-  // Starts on the columns from `left`, which move outwards to the edge of a block, and passes the rows above `top`.
-  bool begin(JDIMENSION top, JDIMENSION& left, JDIMENSION& width) {
+  // Has libjpeg set up its modules, and nothing more. For a file of several scans jpeg_start_decompress would go on
+  // to read them all, so the source is suspended meanwhile; `begin` calls it again and it carries on from there.
+  bool set_up() {
+    const jpeg_source_mgr source = *info.src;
     if (setjmp(escape)) return false;
     info.out_color_space = JCS_RGB;
     info.progress = &progress;
-    jpeg_start_decompress(&info);
+    info.src->bytes_in_buffer = 0;
+    info.src->fill_input_buffer = [](j_decompress_ptr) { return boolean(FALSE); };
+    started = jpeg_start_decompress(&info);
+    *info.src = source;
+    return true;
+  }
+
+  // Starts on the columns from `left`, which move outwards to the edge of a block, and passes the rows above `top`.
+  bool begin(JDIMENSION top, JDIMENSION& left, JDIMENSION& width) {
+    if (setjmp(escape)) return false;
+    if (!started) jpeg_start_decompress(&info);
     jpeg_crop_scanline(&info, &left, &width);
     if (!info.arith_code && !info.progressive_mode && !jpeg_has_multiple_scans(&info)) {
       const unsigned across = info.comps_in_scan == 1 ? DCTSIZE : DCTSIZE * info.max_h_samp_factor;
@@ -115,7 +128,10 @@ Scratch& scratch() {
 
 }  // namespace
 
-std::shared_ptr<JpegDecoder> new_jpeg_decoder() { return std::make_shared<JpegDecoder>(); }
+std::shared_ptr<JpegDecoder> open_jpeg(const uint8_t* data, size_t size) {
+  auto decoder = std::make_shared<JpegDecoder>();
+  return decoder->open(data, size) && decoder->set_up() ? decoder : nullptr;
+}
 
 bool jpeg_size(const uint8_t* data, size_t size, int& height, int& width) {
   JpegDecoder decoder;
@@ -124,8 +140,7 @@ bool jpeg_size(const uint8_t* data, size_t size, int& height, int& width) {
   return true;
 }
 
-bool decode_jpeg(JpegDecoder& decoder, const uint8_t* data, size_t size, Box box, Pixels& pixels) {
-  if (!decoder.open(data, size)) return false;
+bool decode_jpeg(JpegDecoder& decoder, Box box, Pixels& pixels) {
   const int full_width = decoder.info.image_width;
   if (box.height > int(decoder.info.image_height) - box.top || box.width > full_width - box.left) return false;
   Scratch& kept = scratch();
@@ -140,8 +155,7 @@ bool decode_jpeg(JpegDecoder& decoder, const uint8_t* data, size_t size, Box box
   return decoder.read(box.height, stride, out);
 }
 
-bool decode_jpeg(JpegDecoder& decoder, const uint8_t* data, size_t size, int height, int width, uint8_t* out) {
-  if (!decoder.open(data, size)) return false;
+bool decode_jpeg(JpegDecoder& decoder, int height, int width, uint8_t* out) {
   if (int(decoder.info.image_height) != height || int(decoder.info.image_width) != width) return false;
   decoder.scan = &scratch().scan;
   JDIMENSION left = 0, columns = width;
