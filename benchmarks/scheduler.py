@@ -16,11 +16,11 @@ import numpy as np
 
 import feedline as ds
 from feedline import vision
-from feedline.actors import ray_start
-from feedline.actors.crew import DEPTH
+from feedline.actors.executors.ray import cluster as ray_start
+from feedline.actors.executors.threads import DEPTH
 from feedline.actors.job import Receipt, Stored
-from feedline.actors.scheduler import Run
-from feedline.ops import settings
+from feedline.actors.scheduler.run import Run
+from feedline.common import settings
 from feedline.ops.base import Lap
 
 IMAGE_BYTES = 224 * 224 * 3
@@ -36,7 +36,7 @@ class SimulatedCrew:
 
     @property
     def task_seconds(self):
-        from feedline.actors.ray_crew import RayCrew
+        from feedline.actors.executors.ray.executor import RayCrew
 
         return RayCrew.task_seconds.fget(self)
 
@@ -44,7 +44,9 @@ class SimulatedCrew:
         return self.load < DEPTH * self.replicas
 
     def submit(self, task, call):
-        from feedline.actors.op_actor import pack_call  # only once the private Ray has imported Ray its own way
+        from feedline.actors.executors.ray.op_actor import (
+            pack_call,  # only once the private Ray has imported Ray its own way
+        )
 
         self.load += 1
         end = max(time.monotonic(), self.free_at[0]) + task.rows * self.row_seconds

@@ -10,16 +10,16 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import feedline
-from feedline.cache import CacheStat
-from feedline.datasets.combined import ConcatDataset
-from feedline.datasets.source import SourceDataset
-from feedline.device.connection import Connection
-from feedline.device.loader import Loader
-from feedline.device.que import DeviceQueue
-from feedline.device.server import Server
-from feedline.iterator import Iterator as RowIterator
-from feedline.ops.errors import BadRow
+from feedline.api.cache import CacheStat
+from feedline.api.combined import ConcatDataset
+from feedline.api.sources.arguments import SourceDataset
+from feedline.common.errors import BadRow
+from feedline.loader.connection import Connection
+from feedline.loader.device_queue import DeviceQueue
+from feedline.loader.iterators import Iterator as RowIterator
+from feedline.loader.loader import Loader
 from feedline.ops.transform import Transform
+from feedline.serving.server import Server
 
 PAGE = Path(__file__).with_name("reference.md")
 MODULES = [feedline, feedline.config, feedline.vision, feedline.transforms, feedline.text, feedline.mindrecord]

@@ -3,35 +3,32 @@
 __version__ = "0.1.0"
 
 from feedline import config, mindrecord, text, transforms, vision
-from feedline.cache import DatasetCache
-from feedline.dataset import Dataset
-from feedline.datasets.annotated import (
-    Cifar10Dataset,
-    Cifar100Dataset,
-    CocoDataset,
-    CSVDataset,
-    JsonLinesDataset,
-    ManifestDataset,
-    MnistDataset,
-    TextFileDataset,
-    VOCDataset,
-)
-from feedline.datasets.combined import mix, zip
-from feedline.datasets.image_folder import ImageFolderDataset
-from feedline.datasets.python import (
+from feedline.api.cache import DatasetCache
+from feedline.api.combined import mix, zip
+from feedline.api.dataset import Dataset
+from feedline.api.pipeline_json.functions import compare, deserialize, serialize, show
+from feedline.api.sources.annotated import CocoDataset, ManifestDataset, VOCDataset
+from feedline.api.sources.image_folder import ImageFolderDataset
+from feedline.api.sources.mind import MindDataset
+from feedline.api.sources.python import (
     FakeImageDataset,
     GeneratorDataset,
     NumpySlicesDataset,
     PaddedDataset,
     RandomDataset,
 )
-from feedline.datasets.records import ArrowDataset, MindDataset, ParquetDataset, TFRecordDataset, WebDataset
-from feedline.device import connect
-from feedline.ops.batch import BatchInfo
+from feedline.api.sources.small_images import Cifar10Dataset, Cifar100Dataset, MnistDataset
+from feedline.api.sources.tables import ArrowDataset, ParquetDataset
+from feedline.api.sources.text_files import CSVDataset, JsonLinesDataset, TextFileDataset
+from feedline.api.sources.tfrecord import TFRecordDataset
+from feedline.api.sources.webdataset import WebDataset
+from feedline.blocks.keys import rng
+from feedline.common.errors import OpError
+from feedline.common.settings import ErrorSamplesMode
+from feedline.loader.connection import connect
+from feedline.ops.batching.batch import BatchInfo
 from feedline.ops.callbacks import DSCallback
-from feedline.ops.errors import OpError
-from feedline.ops.keys import rng
-from feedline.ops.samplers import (
+from feedline.ops.ordering.samplers import (
     DistributedSampler,
     PKSampler,
     RandomSampler,
@@ -43,8 +40,6 @@ from feedline.ops.samplers import (
     WeightedRandomSampler,
 )
 from feedline.ops.schema import Schema
-from feedline.ops.settings import ErrorSamplesMode
-from feedline.pipeline_json import compare, deserialize, serialize, show
 from feedline.profiling import Profile, profile
 
 __all__ = [

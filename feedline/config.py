@@ -4,11 +4,11 @@ import logging as _logging
 from typing import Annotated as _Annotated
 from typing import Literal as _Literal
 
-from feedline import epochs as _epochs
-from feedline.ops import checks as _checks
-from feedline.ops import keys as _keys
-from feedline.ops import settings as _settings
-from feedline.ops.settings import ErrorSamplesMode as ErrorSamplesMode
+from feedline.blocks import keys as _keys
+from feedline.common import checks as _checks
+from feedline.common import settings as _settings
+from feedline.common.settings import ErrorSamplesMode as ErrorSamplesMode
+from feedline.loader import epochs as _epochs
 
 _Seconds = _Annotated[float, _checks.above(0)]
 

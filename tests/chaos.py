@@ -43,7 +43,7 @@ def pipelines(photos):
 
 
 def kill_one(rng, killed):
-    from feedline.actors import pool
+    from feedline.actors.executors.ray import pool
 
     if busy := [worker.pid for worker in list(pool.shared().workers) if worker.users and worker.pid]:
         with contextlib.suppress(ProcessLookupError):  # the last kill's victim, not yet replaced

@@ -31,7 +31,7 @@ def local_cluster(nodes, connect=True, quick_deaths=True):
     import ray
     from ray.cluster_utils import Cluster
 
-    from feedline.actors import ray_start
+    from feedline.actors.executors.ray import cluster as ray_start
 
     def options(node):
         return {"object_store_memory": 200 << 20, "resources": {"TPU": 0, **node.pop("resources", {})}, **node}
@@ -50,7 +50,7 @@ def local_cluster(nodes, connect=True, quick_deaths=True):
                     ray.init(address=cluster.address, logging_level="ERROR", log_to_driver=False)
                 yield cluster
         finally:
-            from feedline.actors import scheduler
+            from feedline.actors.scheduler import run as scheduler
 
             scheduler.close_all()
             ray.shutdown()

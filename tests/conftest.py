@@ -5,7 +5,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 import feedline as ds
-from feedline.ops import settings
+from feedline.common import settings
 
 hypothesis_settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)

@@ -8,13 +8,13 @@ import numpy as np
 
 from feedline.actors.job import Combine, Job
 from feedline.actors.runner import Runner
-from feedline.ops import columns, memory, values
-from feedline.ops.block import Block
+from feedline.blocks import columns, memory, values
+from feedline.blocks.block import Block
+from feedline.common.errors import Fault
 from feedline.ops.context import Context
-from feedline.ops.errors import Fault
 from feedline.ops.joins import Group, Merge
 from feedline.ops.meter import Meter
-from feedline.ops.vision.finish import Finish
+from feedline.ops.transforms.vision.finish import Finish
 
 Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 _SMALL = 1 << 20

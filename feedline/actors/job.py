@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.blocks.columns import Rows
+from feedline.common.errors import Fault
 from feedline.ops.base import Join, Lap, Mark
-from feedline.ops.columns import Rows
-from feedline.ops.errors import Fault
 from feedline.ops.meter import Span
 
 

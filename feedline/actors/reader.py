@@ -6,17 +6,18 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from feedline.actors import state, watch
+from feedline.actors import state
 from feedline.actors.assembler import Assembler, Failed
-from feedline.actors.crew import fetch
-from feedline.actors.issuer import Parcel
+from feedline.actors.executors.threads import fetch
 from feedline.actors.job import Lost
-from feedline.actors.planner import Plan
-from feedline.actors.scheduler import Run
+from feedline.actors.plan.planner import Plan
+from feedline.actors.scheduler import watch
+from feedline.actors.scheduler.run import Run
+from feedline.actors.scheduler.scheduler import Parcel
+from feedline.common.errors import BadRow
+from feedline.common.settings import Settings
 from feedline.ops.base import ENDLESS, Lap, Op, Setup
-from feedline.ops.errors import BadRow
 from feedline.ops.meter import Meter, Span
-from feedline.ops.settings import Settings
 
 _REPORT_EVERY = 0.02  # seconds
 

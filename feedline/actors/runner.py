@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from feedline.actors.job import Advance, Call, Combine, Compute, Given, Job, Read, Receipt
+from feedline.blocks.block import PADDING, Block
+from feedline.common.errors import is_own_file
 from feedline.native._order import tags
 from feedline.ops.base import Cursor
-from feedline.ops.block import PADDING, Block
 from feedline.ops.context import Context
-from feedline.ops.errors import is_own_file
 from feedline.ops.meter import Meter
 
 

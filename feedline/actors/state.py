@@ -8,7 +8,7 @@ import copy
 import hashlib
 from typing import Any, NamedTuple
 
-from feedline.actors.planner import Plan
+from feedline.actors.plan.planner import Plan
 from feedline.ops.base import CannotMove, Lap, Mark, Resume
 
 VERSION = 1

@@ -4,8 +4,10 @@ import argparse
 import os
 from typing import Any
 
-from feedline.actors import ray_start, shelves, spill
-from feedline.ops import settings
+from feedline.actors.caches import disk as spill
+from feedline.actors.caches import memory as shelves
+from feedline.actors.executors.ray import cluster as ray_start
+from feedline.common import settings
 
 
 def add(commands: Any) -> None:

@@ -6,9 +6,9 @@ import time
 from typing import Any
 
 import feedline
+from feedline.api.saving import TYPE_OF_ENDING
 from feedline.cli._pipeline import add_command, load, positive
-from feedline.datasets.saving import TYPE_OF_ENDING
-from feedline.ops.files.progress import Progress
+from feedline.common.progress import Progress
 
 
 def add(commands: Any) -> None:

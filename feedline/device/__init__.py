@@ -1,5 +1,1 @@
-"""Host push: device actors, the pinned ring and the framework back ends."""
-
-from feedline.device.connection import connect
-
-__all__ = ["connect"]
+"""Getting batches onto a device: the device actor, the pinned ring and the framework back ends."""

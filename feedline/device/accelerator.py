@@ -14,7 +14,7 @@ import torch
 from feedline.actors.assembler import Assembler
 from feedline.device.backends import Backend, Row, converted, split_offloaded
 from feedline.device.ring import Ring, WideAssembler
-from feedline.ops.vision.finish import Finish
+from feedline.ops.transforms.vision.finish import Finish
 
 
 class _Upload(NamedTuple):

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from feedline.actors import ray_start
+from feedline.actors.executors.ray import cluster as ray_start
 from feedline.actors.job import Stored
-from feedline.device.messages import NAMESPACE, POLL, Delivery
-from feedline.ops.errors import OpError
+from feedline.common.errors import OpError
+from feedline.serving.messages import NAMESPACE, POLL, Delivery
 
 DEATHS = (ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError, ray.exceptions.OutOfMemoryError)
 _MOST_DEATHS = 8  # without a call that succeeds in between

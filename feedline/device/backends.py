@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from feedline.actors.assembler import Assembler
-from feedline.ops import values
-from feedline.ops.vision.finish import Finish
+from feedline.blocks import values
+from feedline.ops.transforms.vision.finish import Finish
 
 Row = list[Any]
 

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from feedline.actors.assembler import Assembler
+from feedline.common.errors import OpError
 from feedline.device.backends import Backend, Row, converted, split_offloaded
-from feedline.ops.errors import OpError
-from feedline.ops.vision.finish import Finish
+from feedline.ops.transforms.vision.finish import Finish
 
 
 def _find(device: Any) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from feedline.actors.assembler import Assembler
+from feedline.common.settings import usable_cores
 from feedline.device.backends import is_numeric
-from feedline.ops.settings import usable_cores
-from feedline.ops.vision.finish import Finish
+from feedline.ops.transforms.vision.finish import Finish
 
 SLOTS = 3  # one being filled, one being copied, and one in between
 _THREAD_BYTES = 2 << 20  # the least that is worth a thread

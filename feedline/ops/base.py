@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from feedline.ops.block import Block
-from feedline.ops.columns import Column
-from feedline.ops.keys import mix
-from feedline.ops.settings import Settings
+from feedline.blocks.block import Block
+from feedline.blocks.columns import Column
+from feedline.blocks.keys import derive
+from feedline.common.settings import Settings
 
 if TYPE_CHECKING:
     from feedline.ops.context import Context
@@ -181,12 +181,12 @@ class Op:
     def order_key(self, lap: Lap) -> int:
         """The key for a random order."""
         if lap.frozen >= 0:
-            return mix(lap.frozen, self.split_place)
-        return mix(self.setup.seed, 0, self.place, lap.epoch, *lap.repeats)
+            return derive(lap.frozen, self.split_place)
+        return derive(self.setup.seed, 0, self.place, lap.epoch, *lap.repeats)
 
     def row_key(self, lap: Lap) -> int:
         """The key that the keys of this op's own rows derive from."""
-        return mix(self.setup.seed, 1, self.place, lap.epoch, *lap.repeats)
+        return derive(self.setup.seed, 1, self.place, lap.epoch, *lap.repeats)
 
     def origin(self, record: int) -> str:
         """Where one of this op's own rows comes from, such as a file's name."""

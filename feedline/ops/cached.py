@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from feedline.ops import columns
+from feedline.blocks import columns
+from feedline.blocks.block import RECORD, Block
+from feedline.blocks.keys import Rng
+from feedline.common.errors import OpError
 from feedline.ops.base import Home, Lap, Map, Op, Source, View
-from feedline.ops.block import RECORD, Block
 from feedline.ops.context import Context
-from feedline.ops.errors import OpError
-from feedline.ops.keys import Rng
 from feedline.ops.maps import Apply, Select, Step
 from feedline.ops.sources.arrays import Arrays
 from feedline.ops.transform import Function, Transform
-from feedline.ops.vision.fused import fuse
+from feedline.ops.transforms.vision.fused import fuse
 
 STAMP = 0  # in a stored block's tags, the field of the key holds the state of the row's file
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from feedline.blocks.block import Block
+from feedline.common.checks import Positive, checked
 from feedline.ops.base import Cursor, Home, Lap, Mark, Stream
-from feedline.ops.block import Block
-from feedline.ops.checks import Positive, checked
 from feedline.ops.context import Context
 from feedline.ops.maps import Apply
 

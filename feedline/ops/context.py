@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from feedline.ops import keys
+from feedline.blocks import keys
+from feedline.blocks.block import KEY, Block
+from feedline.blocks.keys import Rng
+from feedline.common.errors import Blame, Fault, user_frames
+from feedline.common.settings import ErrorSamplesMode
 from feedline.ops.base import Lap, Op
-from feedline.ops.block import KEY, Block
-from feedline.ops.errors import Blame, Fault, user_frames
-from feedline.ops.keys import Rng
 from feedline.ops.meter import Meter
-from feedline.ops.settings import ErrorSamplesMode
 
 T = TypeVar("T")
 
@@ -109,7 +109,7 @@ class Context:
         """Point `feedline.rng()` at a row, and in a worker process the global generators too."""
         keys.active.rng, keys.active.generator = rng, None
         if self.own_process:
-            seed = keys.mix(rng.row, rng.op, 1)
+            seed = keys.derive(rng.row, rng.op, 1)
             random.seed(seed)
             np.random.seed(seed >> 32)
             if (generator := getattr(sys.modules.get("torch"), "default_generator", None)) is not None:

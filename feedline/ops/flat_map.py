@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline.ops import columns, keys, values
+from feedline.blocks import columns, keys, values
+from feedline.blocks.block import KEY, RECORD, Block
 from feedline.ops.base import Home, Map
-from feedline.ops.block import KEY, RECORD, Block
 from feedline.ops.context import Context
 from feedline.ops.transform import function_name
 
@@ -42,8 +42,8 @@ class FlatMap(Map):
         frozen, records = context.lap.frozen, block.tags[:, RECORD].tolist()
 
         def children(index: int, rng: keys.Rng) -> list[dict[str, Any]]:
-            key = rng.row if frozen < 0 else keys.mix(frozen, records[index])  # a split needs the order held still
-            made = list(self.expand([values.shown(value) for value in rows[index]], keys.mix(key, 2) >> 32))
+            key = rng.row if frozen < 0 else keys.derive(frozen, records[index])  # a split needs the order held still
+            made = list(self.expand([values.shown(value) for value in rows[index]], keys.derive(key, 2) >> 32))
             if made and list(made[0]) != self.names:
                 raise ValueError(f"it gave the columns {list(made[0])}, and {self.names} for the first row.")
             return made
@@ -52,6 +52,6 @@ class FlatMap(Map):
         counts = np.array([len(family) for family in families], np.int64)
         block = block.keep(np.repeat(np.arange(len(block)), counts))
         ranks = np.arange(len(block)) - np.repeat(np.cumsum(counts) - counts, counts)
-        block.tags[:, KEY] = keys.mix_many(block.tags[:, KEY], ranks)
+        block.tags[:, KEY] = keys.derive_many(block.tags[:, KEY], ranks)
         flat = [row for family in families for row in family]
         return block.with_columns({name: [values.as_value(row[name]) for row in flat] for name in self.names})

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feedline.ops import columns
+from feedline.blocks import columns
+from feedline.blocks.block import PADDING, SOURCE, Block
+from feedline.common.errors import Fault
 from feedline.ops.base import Part, Route
-from feedline.ops.block import PADDING, SOURCE, Block
-from feedline.ops.errors import Fault
 
 
 @dataclass

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from feedline.ops import columns, keys, values
+from feedline.blocks import columns, keys, values
+from feedline.blocks.block import KEY, PADDING, SOURCE, Block
+from feedline.blocks.columns import Column
+from feedline.common.errors import OpError
 from feedline.ops.base import Home, Map, Op
-from feedline.ops.block import KEY, PADDING, SOURCE, Block
-from feedline.ops.columns import Column
 from feedline.ops.context import Context
-from feedline.ops.errors import OpError
 from feedline.ops.signature import signature
 from feedline.ops.transform import Function, Transform, function_name
 
@@ -123,7 +123,7 @@ class Apply(ColumnMap):
     ) -> tuple[Sequence[Column], Block]:
         transform = step.transform
         if type(transform).apply_block is not Transform.apply_block:
-            row_keys = keys.mix_many(block.tags[:, KEY], step.draw) if transform.draws else block.tags[:, KEY]
+            row_keys = keys.derive_many(block.tags[:, KEY], step.draw) if transform.draws else block.tags[:, KEY]
             whole = context.whole(transform.name, block, lambda: transform.apply_block(working, row_keys))
             if whole is not None and (not last or len(whole) == len(self.writes)):
                 return whole, block

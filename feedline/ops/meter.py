@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Any
 
-from feedline.ops.block import Block
+from feedline.blocks.block import Block
 
 CONSUMER = -1
 _SLOWEST = 3  # rows kept per span

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from feedline.ops.base import Home, Op, View
-from feedline.ops.batch import Batch
+from feedline.ops.batching.batch import Batch
 from feedline.ops.cached import Cached
 from feedline.ops.maps import Apply, ColumnMap, MarkPadding, Select, Step
-from feedline.ops.vision import fused
-from feedline.ops.vision.finish import Finish, Ready, split_finish
+from feedline.ops.transforms.vision import fused
+from feedline.ops.transforms.vision.finish import Finish, Ready, split_finish
 
 
 def _separable(steps: Sequence[Step]) -> int:

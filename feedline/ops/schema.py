@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from feedline.ops.checks import Name, PathLike, as_dtype, at_least, check, checked
+from feedline.common.checks import Name, PathLike, as_dtype, at_least, check, checked
 
 _LARGEST_FILE = 16 << 20
 Shape = Sequence[Annotated[int, at_least(-1)]]

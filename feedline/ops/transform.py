@@ -7,10 +7,11 @@ from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 
-from feedline.ops import keys, meter, values
-from feedline.ops.checks import check, hints_of
-from feedline.ops.columns import Column
-from feedline.ops.errors import Blame, OpError
+from feedline.blocks import keys, values
+from feedline.blocks.columns import Column
+from feedline.common.checks import check, hints_of
+from feedline.common.errors import Blame, OpError
+from feedline.ops import meter
 
 T = TypeVar("T", bound="type[Transform]")
 

@@ -11,10 +11,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from feedline.actors import watch
-from feedline.actors.placement import Stage
-from feedline.actors.scheduler import Run
-from feedline.ops import settings
+from feedline.actors.plan.placement import Stage
+from feedline.actors.scheduler import watch
+from feedline.actors.scheduler.run import Run
+from feedline.common import settings
 from feedline.profiling import files
 from feedline.profiling.tally import Counts, Tallies, Tally, read, since
 
@@ -78,7 +78,7 @@ def _useful(stage: Stage, steps: list[dict[str, float]], cores: int) -> int:
 def _cores(stage: Stage, tally: Tally, number: int) -> int:
     if not (stage.remote and tally.stages[number]["remote"]):
         return settings.usable_cores()
-    from feedline.actors import pool
+    from feedline.actors.executors.ray import pool
 
     workers = pool.shared()
     return max(1, workers.cores() // (1 if workers.private else files.world_size()))

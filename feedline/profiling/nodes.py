@@ -5,7 +5,7 @@ import threading
 import time
 from typing import Any
 
-from feedline.actors import ray_start
+from feedline.actors.executors.ray import cluster as ray_start
 from feedline.profiling.outline import Record
 from feedline.profiling.sampler import Sample, Sampler
 

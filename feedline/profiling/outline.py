@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from feedline.actors.planner import Plan
+from feedline.actors.plan.planner import Plan
 from feedline.ops.base import Home, Op, Source, Stream, View
-from feedline.ops.batch import Batch, PerBatch
-from feedline.ops.bucket import Bucket
+from feedline.ops.batching.batch import Batch, PerBatch
+from feedline.ops.batching.bucket import Bucket
 from feedline.ops.cached import Cached
 from feedline.ops.callbacks import Watched
 from feedline.ops.flat_map import FlatMap
@@ -13,7 +13,7 @@ from feedline.ops.maps import Apply, Select
 from feedline.ops.meter import CONSUMER
 from feedline.ops.sources.python import Indexed, Iterated
 from feedline.ops.transform import Function, Transform
-from feedline.ops.vision.fused import Fused
+from feedline.ops.transforms.vision.fused import Fused
 
 Record = dict[str, Any]
 

@@ -5,10 +5,11 @@ import os
 import threading
 import time
 
-from feedline.actors import watch
-from feedline.actors.scheduler import Run
-from feedline.actors.ticket import Task
-from feedline.ops import meter, settings
+from feedline.actors.scheduler import watch
+from feedline.actors.scheduler.run import Run
+from feedline.actors.scheduler.tickets import Task
+from feedline.common import settings
+from feedline.ops import meter
 from feedline.ops.meter import Span
 from feedline.profiling.files import FORMAT, VERSION, rank, world_size
 from feedline.profiling.nodes import HERE, Nodes
@@ -96,7 +97,7 @@ class Recorder(Tallies):
 
     def task_done(self, run: Run, task: Task) -> None:
         if task.receipt is not None and task.receipt.node:
-            from feedline.actors import pool
+            from feedline.actors.executors.ray import pool
 
             workers = pool.shared()
             self._here, cores = workers.here, 0 if workers.private else workers.cores()

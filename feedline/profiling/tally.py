@@ -6,10 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from feedline.actors import watch
-from feedline.actors.planner import Plan
-from feedline.actors.scheduler import Run
-from feedline.actors.ticket import Task
+from feedline.actors.plan.planner import Plan
+from feedline.actors.scheduler import watch
+from feedline.actors.scheduler.run import Run
+from feedline.actors.scheduler.tickets import Task
 from feedline.ops.meter import Span
 from feedline.profiling import outline
 from feedline.profiling.outline import Record

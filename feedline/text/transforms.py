@@ -1,20 +1,20 @@
 """The text transforms, under MindSpore's longer import path."""
 
-from feedline.ops.text.bert import BasicTokenizer, BertTokenizer, WordpieceTokenizer
-from feedline.ops.text.chinese import JiebaTokenizer
-from feedline.ops.text.hugging_face import HuggingFaceTokenizer
-from feedline.ops.text.sentence_piece import SentencePieceTokenizer
-from feedline.ops.text.sequences import AddToken, Ngram, SlidingWindow, Truncate, TruncateSequencePair
-from feedline.ops.text.splitters import (
+from feedline.ops.transforms.text.bert import BasicTokenizer, BertTokenizer, WordpieceTokenizer
+from feedline.ops.transforms.text.chinese import JiebaTokenizer
+from feedline.ops.transforms.text.hugging_face import HuggingFaceTokenizer
+from feedline.ops.transforms.text.sentence_piece import SentencePieceTokenizer
+from feedline.ops.transforms.text.sequences import AddToken, Ngram, SlidingWindow, Truncate, TruncateSequencePair
+from feedline.ops.transforms.text.splitters import (
     PythonTokenizer,
     RegexTokenizer,
     UnicodeCharTokenizer,
     UnicodeScriptTokenizer,
     WhitespaceTokenizer,
 )
-from feedline.ops.text.strings import CaseFold, NormalizeUTF8, RegexReplace, ToNumber
-from feedline.ops.text.vectors import ToVectors
-from feedline.ops.text.vocab import Lookup
+from feedline.ops.transforms.text.strings import CaseFold, NormalizeUTF8, RegexReplace, ToNumber
+from feedline.ops.transforms.text.vectors import ToVectors
+from feedline.ops.transforms.text.vocab import Lookup
 
 __all__ = [
     "AddToken",

@@ -1,8 +1,8 @@
 """Transforms of any column, under MindSpore's longer import path."""
 
-from feedline.ops.general.compose import Compose, RandomApply, RandomChoice, RandomOrder
-from feedline.ops.general.elements import Fill, Mask, OneHot, Relational, TypeCast
-from feedline.ops.general.shapes import Concatenate, Duplicate, PadEnd, Slice, Unique
+from feedline.ops.transforms.general.compose import Compose, RandomApply, RandomChoice, RandomOrder
+from feedline.ops.transforms.general.elements import Fill, Mask, OneHot, Relational, TypeCast
+from feedline.ops.transforms.general.shapes import Concatenate, Duplicate, PadEnd, Slice, Unique
 
 __all__ = [
     "Compose",

@@ -1,7 +1,7 @@
 """The image transforms."""
 
-from feedline.ops.vision.borders import FiveCrop, Pad, PadToSize, RandomCrop, SlicePatches, TenCrop
-from feedline.ops.vision.boxes import (
+from feedline.ops.transforms.vision.borders import FiveCrop, Pad, PadToSize, RandomCrop, SlicePatches, TenCrop
+from feedline.ops.transforms.vision.boxes import (
     BoundingBoxAugment,
     RandomCropWithBBox,
     RandomHorizontalFlipWithBBox,
@@ -10,7 +10,7 @@ from feedline.ops.vision.boxes import (
     RandomVerticalFlipWithBBox,
     ResizeWithBBox,
 )
-from feedline.ops.vision.colour import (
+from feedline.ops.transforms.vision.colour import (
     AdjustBrightness,
     AdjustContrast,
     AdjustHue,
@@ -19,7 +19,7 @@ from feedline.ops.vision.colour import (
     RandomColorAdjust,
     RandomLighting,
 )
-from feedline.ops.vision.convert import (
+from feedline.ops.transforms.vision.convert import (
     ConvertColor,
     Grayscale,
     HsvToRgb,
@@ -30,10 +30,10 @@ from feedline.ops.vision.convert import (
     ToTensor,
     ToType,
 )
-from feedline.ops.vision.decode import Decode
-from feedline.ops.vision.erasing import CutOut, Erase, RandomErasing
-from feedline.ops.vision.filters import AdjustSharpness, GaussianBlur, RandomAdjustSharpness, RandomSharpness
-from feedline.ops.vision.geometry import (
+from feedline.ops.transforms.vision.decode import Decode
+from feedline.ops.transforms.vision.erasing import CutOut, Erase, RandomErasing
+from feedline.ops.transforms.vision.filters import AdjustSharpness, GaussianBlur, RandomAdjustSharpness, RandomSharpness
+from feedline.ops.transforms.vision.geometry import (
     CenterCrop,
     Crop,
     HorizontalFlip,
@@ -46,17 +46,17 @@ from feedline.ops.vision.geometry import (
     ResizedCrop,
     VerticalFlip,
 )
-from feedline.ops.vision.image import not_random
-from feedline.ops.vision.mixing import CutMixBatch, MixUp, MixUpBatch
-from feedline.ops.vision.normalize import HWC2CHW, LinearTransformation, Normalize, NormalizePad, Rescale
-from feedline.ops.vision.policies import (
+from feedline.ops.transforms.vision.image import not_random
+from feedline.ops.transforms.vision.mixing import CutMixBatch, MixUp, MixUpBatch
+from feedline.ops.transforms.vision.normalize import HWC2CHW, LinearTransformation, Normalize, NormalizePad, Rescale
+from feedline.ops.transforms.vision.policies import (
     AutoAugment,
     RandAugment,
     RandomSelectSubpolicy,
     TrivialAugmentWide,
     UniformAugment,
 )
-from feedline.ops.vision.tones import (
+from feedline.ops.transforms.vision.tones import (
     AdjustGamma,
     AutoContrast,
     Equalize,
@@ -69,7 +69,14 @@ from feedline.ops.vision.tones import (
     RandomSolarize,
     Solarize,
 )
-from feedline.ops.vision.warps import Affine, Perspective, RandomAffine, RandomPerspective, RandomRotation, Rotate
+from feedline.ops.transforms.vision.warps import (
+    Affine,
+    Perspective,
+    RandomAffine,
+    RandomPerspective,
+    RandomRotation,
+    Rotate,
+)
 
 __all__ = [
     "HWC2CHW",

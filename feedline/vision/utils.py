@@ -1,8 +1,8 @@
 """The enums of the image transforms, and helpers that read, write and measure single images."""
 
-from feedline.ops.vision.borders import Border, SliceMode
-from feedline.ops.vision.convert import ConvertMode
-from feedline.ops.vision.files import (
+from feedline.ops.transforms.vision.borders import Border, SliceMode
+from feedline.ops.transforms.vision.convert import ConvertMode
+from feedline.ops.transforms.vision.files import (
     ImageReadMode,
     encode_jpeg,
     encode_png,
@@ -14,9 +14,9 @@ from feedline.ops.vision.files import (
     write_jpeg,
     write_png,
 )
-from feedline.ops.vision.image import Inter
-from feedline.ops.vision.mixing import ImageBatchFormat
-from feedline.ops.vision.policies import AutoAugmentPolicy
+from feedline.ops.transforms.vision.image import Inter
+from feedline.ops.transforms.vision.mixing import ImageBatchFormat
+from feedline.ops.transforms.vision.policies import AutoAugmentPolicy
 
 __all__ = [
     "AutoAugmentPolicy",

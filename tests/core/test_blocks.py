@@ -11,8 +11,8 @@ from PIL import Image
 from support import digest, firsts, rows
 
 import feedline as ds
-from feedline.ops import arrow, columns, values
-from feedline.ops.block import Block
+from feedline.blocks import arrow, columns, values
+from feedline.blocks.block import Block
 
 DTYPES = st.sampled_from(["bool", "i1", "u2", "i4", "u8", "f2", "f4", "f8", "c8"])
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)

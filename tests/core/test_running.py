@@ -16,7 +16,7 @@ from support import MEAN, STD, digests, firsts, numbers, run_script, script_envi
 
 import feedline as ds
 from feedline import vision
-from feedline.actors import watch
+from feedline.actors.scheduler import watch
 
 
 def image_job(root):
@@ -74,7 +74,7 @@ def test_more_workers_than_cores(photos):
 
 
 def test_leaving_loops_early_leaves_nothing_behind(photos):
-    from feedline.actors import pool
+    from feedline.actors.executors.ray import pool
 
     use("ray")
     dataset = image_job(photos).repeat()

@@ -16,7 +16,8 @@ from support import MEAN, STD, numbers
 
 import feedline as ds
 from feedline import vision
-from feedline.device import accelerator, ring, stager
+from feedline.device import accelerator, ring
+from feedline.loader import prefetcher as stager
 
 LOCK = threading.RLock()
 

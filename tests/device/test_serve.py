@@ -149,7 +149,8 @@ def test_a_pipeline_error_reaches_every_rank(name, host, function, words):
 
 
 def test_a_dead_device_actor_and_a_lost_block_change_no_batch(name, monkeypatch):
-    from feedline.device import actor, served
+    from feedline.device import actor
+    from feedline.serving import client as served
 
     calls, fetch = itertools.count(), served.fetch
 
@@ -211,7 +212,7 @@ def test_mistakes_are_named(name):
 
 
 def test_a_second_claim_to_a_rank_is_refused_and_a_closed_server_is_an_error(name, monkeypatch):
-    monkeypatch.setattr("feedline.device.server.GRACE", 0.3)
+    monkeypatch.setattr("feedline.serving.server.GRACE", 0.3)
     with numbers(400).serve(name, 1):
         loop = iter(ds.connect(name, 0))
         assert next(loop)[0].asnumpy() == 0

@@ -12,7 +12,7 @@ from support import MEAN, STD, digests, firsts, numbers, run_script, streamed
 
 import feedline as ds
 from feedline import vision
-from feedline.actors import watch
+from feedline.actors.scheduler import watch
 from feedline.ops.meter import CONSUMER
 
 

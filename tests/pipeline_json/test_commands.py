@@ -11,7 +11,7 @@ from support import firsts, numbers, run_script, streamed
 
 import feedline as ds
 from feedline.cli import main
-from feedline.ops.files import progress
+from feedline.common import progress
 
 
 @pytest.fixture

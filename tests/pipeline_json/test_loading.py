@@ -13,7 +13,7 @@ from support import firsts, numbers
 
 import feedline as ds
 from feedline import transforms, vision
-from feedline.pipeline_json import functions
+from feedline.api.pipeline_json import functions
 
 FAKE = {"op_type": "FakeImageDataset", "num_images": 2, "image_size": [8, 8, 3]}
 

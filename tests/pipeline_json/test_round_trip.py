@@ -15,11 +15,11 @@ from test_contract import SAMPLES
 
 import feedline as ds
 from feedline import transforms, vision
-from feedline.datasets.node import RECORDED
-from feedline.ops.samplers import BaseSampler
+from feedline.api.pipeline import RECORDED
+from feedline.api.pipeline_json.reading import Builder
+from feedline.api.pipeline_json.writing import Writer, op_type
+from feedline.ops.ordering.samplers import BaseSampler
 from feedline.ops.transform import REGISTRY
-from feedline.pipeline_json.reading import Builder
-from feedline.pipeline_json.writing import Writer, op_type
 
 
 def check_round_trip(dataset, functions=()):

@@ -15,7 +15,7 @@ from test_contract import PIPELINES
 
 import feedline as ds
 from feedline import vision
-from feedline.actors import watch
+from feedline.actors.scheduler import watch
 from feedline.ops import meter
 from feedline.profiling import recorder
 

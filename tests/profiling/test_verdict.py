@@ -9,7 +9,7 @@ from support import numbers, write_photos
 
 import feedline as ds
 from feedline import vision
-from feedline.ops import settings
+from feedline.common import settings
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from s3_support import bucket, s3_server  # noqa: F401
 from support import check_contract
 
 import feedline as ds
-from feedline.ops.records import spans
+from feedline.ops.formats import spans
 
 # ruff: noqa: F811
 

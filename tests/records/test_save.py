@@ -12,7 +12,8 @@ from support import check_contract, digests, numbers, rows, streamed, use
 
 import feedline as ds
 from feedline import vision
-from feedline.ops.records import outputs, staging
+from feedline.ops.formats import outputs
+from feedline.storage import staging
 
 READERS = {"mindrecord": ds.MindDataset, "parquet": ds.ParquetDataset, "tfrecord": ds.TFRecordDataset}
 every_format = pytest.mark.parametrize("kind", READERS)

@@ -12,8 +12,8 @@ from support import encode, picture, rows, run_script
 
 import feedline as ds
 from feedline import vision
-from feedline.ops import settings
-from feedline.ops.records import tables
+from feedline.common import settings
+from feedline.ops.formats import tables
 
 
 def write(path, columns, chunk=None):

@@ -13,7 +13,7 @@ from records_support import DATA, checksum, entry, example, expected, feature, f
 from support import rows
 
 import feedline as ds
-from feedline.ops import settings
+from feedline.common import settings
 
 FILES = DATA / "tfrecord"
 PLAIN, PARTS = FILES / "plain.tfrecord", FILES / "part-*.tfrecord"

@@ -8,9 +8,9 @@ from sources_support import column, write, write_cifar, write_coco, write_manife
 from support import check_contract, digests, rows, write_photos
 
 import feedline as ds
-from feedline.ops.files import reading, requests
-from feedline.ops.files.paths import find_file, find_files
-from feedline.ops.sources import lines
+from feedline.ops.formats import lines
+from feedline.storage import reading, requests
+from feedline.storage.paths import find_file, find_files
 
 # ruff: noqa: F811
 

@@ -9,10 +9,10 @@ from sources_support import write
 from support import firsts
 
 import feedline as ds
-from feedline.datasets.files import FilesDataset
-from feedline.ops.files.order import chunked
-from feedline.ops.files.paths import find_files
-from feedline.ops.sources.lines import TextFile
+from feedline.api.sources.files import FilesDataset
+from feedline.ops.formats.lines import TextFile
+from feedline.ops.ordering.file_order import chunked
+from feedline.storage.paths import find_files
 
 
 @pytest.fixture(autouse=True)

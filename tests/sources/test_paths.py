@@ -8,11 +8,11 @@ import pytest
 from sources_support import column, write
 
 import feedline as ds
-from feedline.ops.files import progress
-from feedline.ops.files.index import cached_index
-from feedline.ops.files.paths import find_file, find_files, locate
-from feedline.ops.files.reading import ChunkCache, read_ranges
-from feedline.ops.settings import cache_folder
+from feedline.common import progress
+from feedline.common.settings import cache_folder
+from feedline.storage.index import cached_index
+from feedline.storage.paths import find_file, find_files, locate
+from feedline.storage.reading import ChunkCache, read_ranges
 
 
 def test_paths_globs_folders_and_file_uris_give_sorted_files(tmp_path, monkeypatch):

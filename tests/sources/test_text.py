@@ -13,7 +13,7 @@ from support import rows
 
 import feedline as ds
 from feedline.native._lines import RowScanner
-from feedline.ops.sources import lines
+from feedline.ops.formats import lines
 
 
 @pytest.fixture

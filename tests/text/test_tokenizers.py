@@ -12,7 +12,7 @@ from support import firsts
 
 import feedline as ds
 from feedline import text
-from feedline.ops.text import common
+from feedline.ops.transforms.text import common
 
 VOCAB = text.Vocab.from_list(["[UNK]", "[CLS]", "un", "##want", "##ed", "cafe", "##s", "中", ",", "é", "##é", "@@ed"])
 TEXTS = st.text(st.sampled_from("aB \t\n,.[]1éÉ\u0301中あ😀\u200b\x1c\xa0\0ﬁ한"), max_size=20)

@@ -22,7 +22,7 @@ def test_import_paths():
 
     assert (Resize, Inter) == (vision.Resize, vision.Inter)
     assert {name for name in vars(vision) if name[0] != "_"} == {*vision.__all__, "transforms", "utils"}
-    assert [kind for kind in REGISTRY if kind.__module__.startswith("feedline.ops.vision")] == KINDS
+    assert [kind for kind in REGISTRY if kind.__module__.startswith("feedline.ops.transforms.vision")] == KINDS
 
 
 @pytest.mark.parametrize("transform", ONE_IMAGE, ids=lambda transform: transform.name)

@@ -1,1 +1,1 @@
-"""Sources: the ops that rows start from."""
+"""Sources whose rows come from the user's process: arrays and Python objects."""

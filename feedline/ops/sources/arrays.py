@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from feedline.ops import columns, values
+from feedline.blocks import columns, values
+from feedline.blocks.columns import Column
+from feedline.blocks.keys import derive
+from feedline.common.checks import as_dtype
 from feedline.ops.base import Home, Lap, Source
-from feedline.ops.checks import as_dtype
-from feedline.ops.columns import Column
-from feedline.ops.keys import mix
-from feedline.ops.samplers import digest
+from feedline.ops.ordering.samplers import digest
 
 _PROBES = 256
 
@@ -75,7 +75,7 @@ class Made(Source):
         return self.count, self.seed, self.specs
 
     def read_row(self, record: int) -> Sequence[Any]:
-        rng = np.random.Generator(np.random.PCG64(mix(self.seed, record)))
+        rng = np.random.Generator(np.random.PCG64(derive(self.seed, record)))
         return [_random_value(rng, spec) for spec in self.specs]
 
 
@@ -101,7 +101,7 @@ class FakeImages(Made):
         return super().identity(), self.classes
 
     def _label(self, record: int) -> int:
-        return mix(self.seed, record, 1) % self.classes
+        return derive(self.seed, record, 1) % self.classes
 
     def read_row(self, record: int) -> Sequence[Any]:
         return [*super().read_row(record), np.array(self._label(record), np.uint32)]

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from feedline.blocks import values
+from feedline.blocks.block import Block
+from feedline.blocks.keys import Rng
 from feedline.native._order import tags
-from feedline.ops import values
 from feedline.ops.base import Cursor, Home, Lap, Mark, Op, Source, Stream
-from feedline.ops.block import Block
 from feedline.ops.context import Context, Finished
-from feedline.ops.keys import Rng
 from feedline.ops.transform import function_name
 
 _END: Any = object()

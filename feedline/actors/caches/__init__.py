@@ -1,0 +1,1 @@
+"""The stores that keep the rows of a `DatasetCache`."""

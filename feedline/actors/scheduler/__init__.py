@@ -1,0 +1,1 @@
+"""The scheduler, which alone orders and retries the work of a run."""

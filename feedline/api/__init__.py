@@ -1,0 +1,1 @@
+"""What users call: `Dataset`, its sources, and saving, previewing and writing it as JSON."""

@@ -1,0 +1,1 @@
+"""The dataset classes that start a pipeline."""

@@ -1,0 +1,97 @@
+"""The block: many rows, the unit that ops exchange. Between processes it is an Arrow record batch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.blocks import columns
+from feedline.blocks.columns import Column, Rows
+from feedline.common.errors import Fault
+
+# The fields of a row's tag: its key, its record number in its source, and that source's op id.
+KEY, RECORD, SOURCE = 0, 1, 2
+# Set in the SOURCE field of a row that only fills up a shard.
+PADDING = 1 << 32
+
+
+class Block:
+    """Named columns and a tag per row. Ops never change a block or its values in place.
+
+    `error` is the failure that cut the block short. `gaps` has an entry for each bad row that was left out: the
+    number of rows before it.
+    """
+
+    __slots__ = ("columns", "error", "gaps", "tags")
+
+    def __init__(
+        self, columns: dict[str, Column], tags: np.ndarray, error: Fault | None = None, gaps: Sequence[int] = ()
+    ) -> None:
+        self.columns = columns
+        self.tags = tags
+        self.error = error
+        self.gaps = gaps
+
+    @classmethod
+    def empty(cls, error: Fault | None = None) -> "Block":
+        """No rows. Such a block need not have its columns."""
+        return cls({}, np.empty((0, 3), np.uint64), error)
+
+    def __len__(self) -> int:
+        return len(self.tags)
+
+    @property
+    def nbytes(self) -> int:
+        return self.tags.nbytes + sum(map(columns.nbytes, self.columns.values()))
+
+    def tag(self, index: int) -> tuple[int, ...]:
+        return tuple(self.tags[index].tolist())
+
+    def bad_places(self) -> np.ndarray:
+        """The indices that the rows left out would have had."""
+        return np.array(self.gaps, np.int64) + np.arange(len(self.gaps))
+
+    def with_columns(self, new: dict[str, Column]) -> "Block":
+        return Block(new, self.tags, self.error, self.gaps)
+
+    def take(self, which: Rows) -> "Block":
+        """Some rows, in any order, without the block's error and gaps."""
+        tags = self.tags[which] if isinstance(which, slice) else self.tags.take(which, axis=0)
+        return Block({name: columns.take(column, which) for name, column in self.columns.items()}, tags)
+
+    def keep(self, which: np.ndarray) -> "Block":
+        """The rows at ascending indices, which may repeat, with the error and the gaps carried over."""
+        kept = self.take(which)
+        kept.error = self.error
+        kept.gaps = np.searchsorted(which, self.gaps).tolist() if self.gaps else ()
+        return kept
+
+    def cut(self, count: int, error: Fault | None) -> "Block":
+        """The first rows, ended by a failure."""
+        head = self.take(slice(count))
+        head.error = error
+        return head
+
+    @staticmethod
+    def concat(blocks: Sequence["Block"]) -> "Block":
+        """The blocks' rows in order, up to the first failure."""
+        if len(blocks) == 1:
+            return blocks[0]
+        parts, gaps, error, count = [], [], None, 0
+        for block in blocks:
+            gaps += [count + gap for gap in block.gaps]
+            count += len(block)
+            if len(block):
+                parts.append(block)
+            if (error := block.error) is not None:
+                break
+        parts = parts or [Block.empty()]
+        if len(parts) == 1:
+            return Block(parts[0].columns, parts[0].tags, error, gaps)
+        joined = {name: columns.concat([part.columns[name] for part in parts]) for name in parts[0].columns}
+        return Block(joined, np.concatenate([part.tags for part in parts]), error, gaps)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from feedline.blocks import arrow
+
+        return arrow.unpack, arrow.pack(self)

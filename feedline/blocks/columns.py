@@ -1,0 +1,114 @@
+"""A column: the values of many rows, as one array whose first axis is the row, or as a list of values.
+
+Which form a column has is a matter of speed and never shows in a value.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.blocks import memory, values
+
+Column = np.ndarray | list[Any]
+Rows = slice | np.ndarray
+
+# Rows above this size are passed along as views, so that the consumer's copy is the only one.
+_LARGE_ROW = 16 << 10
+
+
+def row(column: Column, index: int) -> Any:
+    return column[index, ...] if isinstance(column, np.ndarray) else column[index]
+
+
+def rows(column: Column) -> list[Any]:
+    if isinstance(column, list):
+        return column
+    return list(column) if column.ndim > 1 else [column[i, ...] for i in range(len(column))]
+
+
+def _is_small(column: Column) -> bool:
+    return isinstance(column, np.ndarray) and column.nbytes <= _LARGE_ROW * len(column)
+
+
+def take(column: Column, which: Rows) -> Column:
+    if isinstance(which, slice):
+        return column[which]
+    if isinstance(column, np.ndarray) and _is_small(column):
+        return column.take(which, axis=0)
+    return [column[i] for i in which.tolist()]
+
+
+def concat(parts: Sequence[Column]) -> Column:
+    if all(map(_is_small, parts)):
+        arrays: Any = parts
+        text = arrays[0].dtype == object
+        forms = {(part.shape[1:], values.kind(part) if text else part.dtype) for part in arrays}
+        if len(forms) == 1:
+            return np.concatenate(arrays)
+    return [value for part in parts for value in rows(part)]
+
+
+def alike(items: Sequence[Any]) -> bool:
+    """Whether the values are arrays of one shape and type."""
+    first = items[0]
+    if not isinstance(first, np.ndarray):
+        return False
+    shape, dtype = first.shape, first.dtype
+    if not all(isinstance(item, np.ndarray) and item.shape == shape and item.dtype == dtype for item in items):
+        return False
+    return dtype.kind != "O" or len(set(map(values.kind, items))) == 1
+
+
+def dense(column: Column) -> np.ndarray | None:
+    """The column as one array, if its rows are alike. It may share memory with the column."""
+    if isinstance(column, np.ndarray):
+        return column
+    if not column or not alike(column):
+        return None
+    first = column[0]
+    if len(column) == 1:
+        return first[None]
+    if first.nbytes > _LARGE_ROW and first.dtype.kind != "O":
+        return np.stack(column, out=memory.empty((len(column), *first.shape), first.dtype))
+    return np.stack(column) if first.dtype.kind == "O" else np.array(column)
+
+
+def nbytes(value: Any) -> int:
+    """About how much memory a column or a value takes."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes + (sum(map(len, value.flat)) if value.dtype == object else 0)
+    if isinstance(value, list):
+        return sum(map(nbytes, value)) + 64 * len(value)
+    return nbytes(list(value.values())) if isinstance(value, dict) else 64
+
+
+def mismatch(name: str, items: Sequence[Any]) -> ValueError:
+    """The error for values that cannot form one batch."""
+    first = items[0]
+    other = next((item for item in items if values.describe(item) != values.describe(first)), first)
+    advice = (
+        "Give the rows one shape first, or use padded_batch."
+        if values.kind(first) == values.kind(other)
+        else "Give the rows one type first."
+    )
+    return ValueError(f'column "{name}" holds {values.describe(first)} and {values.describe(other)}. {advice}')
+
+
+def stack(name: str, column: Column) -> Any:
+    """The rows of a column as one batch. It may share memory with the column."""
+    array = dense(column)
+    if array is not None:
+        return array
+    if not all(isinstance(item, dict) for item in column):
+        raise mismatch(name, list(column))
+    keys = column[0].keys()
+    batch = {}
+    for item in column:
+        if item.keys() != keys:
+            raise ValueError(f'the dicts of column "{name}" have the keys {list(keys)} and {list(item)}.')
+    for key in keys:
+        items = [item[key] for item in column]
+        stackable = all(isinstance(item, np.ndarray | dict) for item in items)
+        batch[key] = stack(f"{name}.{key}", items) if stackable else [values.shown(item) for item in items]
+    return batch

@@ -1,0 +1,119 @@
+"""Row keys and the random numbers drawn from them. Stored states rely on these streams staying as they are."""
+
+import itertools
+import secrets
+import threading
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from feedline.common import settings
+
+T = TypeVar("T")
+_MASK = 2**64 - 1
+_GOLDEN, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+
+
+def derive(key: int, *values: int) -> int:
+    """Fold integers into a 64-bit key, one SplitMix64 step each."""
+    for value in values:
+        z = (key + (value + 1) * _GOLDEN) & _MASK
+        z = ((z ^ (z >> 30)) * _FIRST) & _MASK
+        z = ((z ^ (z >> 27)) * _SECOND) & _MASK
+        key = z ^ (z >> 31)
+    return key
+
+
+def derive_many(keys: np.ndarray | int, values: np.ndarray | int) -> np.ndarray:
+    """`derive` over arrays."""
+    steps = (np.atleast_1d(values).astype(np.uint64) + np.uint64(1)) * np.uint64(_GOLDEN)
+    z = np.asarray(keys, np.uint64) + steps
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(_FIRST)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(_SECOND)
+    return z ^ (z >> np.uint64(31))
+
+
+def uniform_many(keys: np.ndarray | int, counters: np.ndarray | int) -> np.ndarray:
+    """Floats in [0, 1): element i is draw number `counters[i]` of an `Rng` with the key `keys[i]`."""
+    return (derive_many(keys, counters) >> np.uint64(11)) * 2.0**-53
+
+
+class Rng:
+    """The draws of one op on one row. Making one costs next to nothing."""
+
+    __slots__ = ("_drawn", "_key", "op", "row")
+
+    def __init__(self, row: int, op: int) -> None:
+        self.row = row
+        self.op = op
+        self._key: int | None = None
+        self._drawn = 0
+
+    @property
+    def used(self) -> bool:
+        return self._drawn > 0
+
+    def bits(self) -> int:
+        """The next 64 random bits."""
+        if self._key is None:
+            self._key = derive(self.row, self.op)
+        self._drawn += 1
+        return derive(self._key, self._drawn - 1)
+
+    def random(self) -> float:
+        return (self.bits() >> 11) * 2.0**-53
+
+    def uniform(self, low: float, high: float) -> float:
+        return low + (high - low) * self.random()
+
+    def integer(self, low: int, high: int) -> int:
+        """An integer from `low` to `high`, both included."""
+        return low + (self.bits() * (high - low + 1) >> 64)
+
+    def choice(self, options: Sequence[T]) -> T:
+        return options[self.integer(0, len(options) - 1)]
+
+    def child(self) -> "Rng":
+        """An independent stream, for a transform nested in another."""
+        return Rng(self.bits(), 0)
+
+    def numpy(self) -> np.random.Generator:
+        """A NumPy generator, for arrays and other distributions."""
+        return np.random.Generator(np.random.PCG64(self.bits()))
+
+
+class _Row(threading.local):
+    """The row that user code on this thread is working on."""
+
+    rng: Rng | None = None
+    generator: np.random.Generator | None = None
+
+
+active = _Row()
+_eager_calls = itertools.count()
+
+
+def restart_eager_draws() -> None:
+    global _eager_calls
+    _eager_calls = itertools.count()
+
+
+def eager_rng() -> Rng:
+    """Draws for a transform that is called directly: from the row inside a pipeline, else from the seed."""
+    if active.rng is not None:
+        return active.rng.child()
+    seed = settings.current.seed
+    return Rng(secrets.randbits(64) if seed is None else seed, next(_eager_calls))
+
+
+def rng() -> np.random.Generator:
+    """The random generator of the row that the calling function is working on.
+
+    Inside a pipeline's function or source, its draws depend on the seed, the epoch and the row alone.
+    """
+    if active.rng is None:
+        raise RuntimeError("feedline.rng() works only inside a function or source that a pipeline calls for one row.")
+    if active.generator is None:
+        active.generator = active.rng.numpy()
+    return active.generator

@@ -1,0 +1,1 @@
+"""What every layer uses: settings, argument checks and errors."""

@@ -1,1 +1,0 @@
-"""The classes that a pipeline starts from, and groups of `Dataset` methods."""

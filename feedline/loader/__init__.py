@@ -1,0 +1,1 @@
+"""The one `Loader` that hands batches to a trainer, and its adapters."""

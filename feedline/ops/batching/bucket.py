@@ -1,0 +1,102 @@
+"""`bucket_batch_by_length`."""
+
+import bisect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feedline.blocks import columns, values
+from feedline.blocks.block import Block
+from feedline.blocks.keys import Rng
+from feedline.ops.base import Cursor, Home, Lap, Mark, Stream
+from feedline.ops.batching.padding import PaddedGroup, PadInfo
+from feedline.ops.context import Context
+from feedline.ops.maps import require_columns
+from feedline.ops.transform import function_name
+
+
+@dataclass(eq=False)
+class Bucket(Stream):
+    reads: Sequence[str]
+    boundaries: Sequence[int]
+    sizes: Sequence[int]
+    length: Callable[..., int] | None
+    pad: PadInfo
+    pad_to_boundary: bool
+    drop_remainder: bool
+
+    name = "bucket_batch_by_length"
+
+    def __post_init__(self) -> None:
+        self.user_code = self.length is not None
+        self.home = Home.CALLER if self.user_code else Home.ANY
+
+    def identity(self) -> Any:
+        length = self.length and function_name(self.length)
+        return self.reads, self.boundaries, self.sizes, length, self.pad, self.pad_to_boundary, self.drop_remainder
+
+    def columns(self) -> list[str]:
+        present = self.inputs[0].columns()
+        require_columns(self, [*self.reads, *self.pad], present)
+        return present
+
+    def open(self, lap: Lap, position: int, extra: Mark) -> Cursor:
+        return _Buckets(self, position, extra or [0] * len(self.sizes))
+
+    def bucket_of(self, row: list[Any]) -> int:
+        if self.length is not None:
+            length = int(self.length(*map(values.shown, row)))
+        else:
+            length = len(row[0]) if np.ndim(row[0]) else 1
+        bucket = bisect.bisect_right(self.boundaries, length)
+        if self.pad_to_boundary and bucket == len(self.boundaries):
+            raise ValueError(f"its length {length} is past the last boundary, so there is none to pad to.")
+        return bucket
+
+    def batch(self, bucket: int, rows: list[Block]) -> Block:
+        pad = self.pad
+        if self.pad_to_boundary:
+            most = self.boundaries[bucket] - 1
+            pad = {name: (shape and [size or most for size in shape], fill) for name, (shape, fill) in pad.items()}
+        return PaddedGroup(self.id, np.array([len(rows)]), pad)([Block.concat(rows)])
+
+
+class _Buckets(Cursor):
+    """Resumes from the oldest row still waiting, passing over the later rows that already left in a batch."""
+
+    def __init__(self, op: Bucket, position: int, firsts: list[int]) -> None:
+        self.op, self.position = op, position
+        self.firsts = list(firsts)  # per bucket, the rows before this position have left
+        self.waiting: list[list[Block]] = [[] for _ in op.sizes]
+
+    def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
+        op, start = self.op, self.position
+        self.position += len(block)
+
+        def place(index: int, rng: Rng, given: Block = block) -> tuple[int, int]:
+            return start + index, op.bucket_of([columns.row(given.columns[name], index) for name in op.reads])
+
+        places, block = context.each_row(op.name, block, place, 0, op.user_code, op.reads)
+        batches = []
+        with context.meter.span(op.id, op.name):
+            for index, (position, bucket) in enumerate(places):
+                if position < self.firsts[bucket]:
+                    continue
+                waiting = self.waiting[bucket]
+                if not waiting:
+                    self.firsts[bucket] = position
+                waiting.append(block.take(slice(index, index + 1)))
+                if len(waiting) == op.sizes[bucket]:
+                    batches.append(op.batch(bucket, waiting))
+                    self.waiting[bucket], self.firsts[bucket] = [], position + 1
+            if last and block.error is None:
+                if not op.drop_remainder:
+                    batches += [op.batch(bucket, rest) for bucket, rest in enumerate(self.waiting) if rest]
+                self.waiting = [[] for _ in op.sizes]
+        return Block.concat([*batches, Block.empty(block.error)])
+
+    def mark(self) -> tuple[int, Mark]:
+        oldest = min((first for first, rows in zip(self.firsts, self.waiting) if rows), default=self.position)
+        return oldest, list(self.firsts)

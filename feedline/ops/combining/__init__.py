@@ -1,0 +1,1 @@
+"""Views that join several inputs, or several passes over one."""

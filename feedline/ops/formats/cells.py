@@ -1,0 +1,209 @@
+"""The mapping between the columns of Parquet and Arrow files and pipeline values.
+
+| Arrow | Value |
+|---|---|
+| numbers, booleans, times, strings, binary | 0-d; decimals become float64 |
+| lists, nested to any depth, and `fixed_shape_tensor` | an array with an axis per level |
+| `struct<bytes, path>`, as Hugging Face stores images | the bytes, as 1-D uint8 |
+| `struct<data, shape>` | the flat `data` in that shape; binary data is uint8 |
+| any other struct, also inside lists | a column per field, named `outer.inner` |
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from feedline.blocks import arrow, values
+from feedline.blocks.columns import Column
+from feedline.ops.formats.fields import Field, filled, reshaped
+
+_FILE = pa.struct([("bytes", pa.large_binary()), ("path", pa.large_string())])
+_TEXT = {pa.large_string(): "string", pa.large_binary(): "bytes"}
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
+
+class Leaf(NamedTuple):
+    """A pipeline column: the fields that lead to it, and its type and rank. `field` is None if it has no array form."""
+
+    path: tuple[str, ...]
+    field: Field | None
+    default: Any = None
+
+
+def plain(kind: pa.DataType) -> pa.DataType:
+    """The type without its choices of storage, so that files can be compared and their rows joined."""
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return kind
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain(kind.storage_type)
+    if isinstance(kind, pa.DictionaryType):
+        return plain(kind.value_type)
+    if isinstance(kind, pa.StructType):
+        return pa.struct([(field.name, plain(field.type)) for field in kind])
+    if isinstance(kind, pa.MapType):
+        return pa.large_list(pa.struct([("key", plain(kind.key_type)), ("value", plain(kind.item_type))]))
+    if isinstance(kind, pa.FixedSizeListType):
+        return pa.list_(plain(kind.value_type), kind.list_size)
+    if isinstance(kind, _LISTS):
+        return pa.large_list(plain(kind.value_type))
+    if kind in (pa.string(), pa.string_view()):
+        return pa.large_string()
+    if kind in (pa.binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
+        return pa.large_binary()
+    return pa.float64() if pa.types.is_decimal(kind) else kind
+
+
+def _holds(kind: pa.DataType, *names: str) -> bool:
+    return isinstance(kind, pa.StructType) and {field.name for field in kind} == set(names)
+
+
+def _is_file(kind: pa.DataType) -> bool:
+    return _holds(kind, "bytes", "path") and kind.field("bytes").type in (pa.large_binary(), pa.null())
+
+
+def _is_shaped(kind: pa.DataType) -> bool:
+    return _holds(kind, "data", "shape") and isinstance(kind.field("shape").type, _LISTS)
+
+
+def _type_name(kind: pa.DataType) -> str | None:
+    if pa.types.is_null(kind):
+        return "float64"
+    if kind in _TEXT or pa.types.is_nested(kind) or pa.types.is_time(kind) or pa.types.is_interval(kind):
+        return _TEXT.get(kind)
+    return pa.array([], kind).to_numpy(zero_copy_only=False).dtype.name
+
+
+def leaves(kind: pa.DataType, path: tuple[str, ...], rank: int = 0) -> Iterator[Leaf]:
+    name = ".".join(path)
+    if isinstance(kind, pa.FixedShapeTensorType):
+        in_order = list(kind.permutation or ()) == sorted(kind.permutation or ())
+        yield from leaves(kind.value_type, path, rank + len(kind.shape)) if in_order else [Leaf(path, None)]
+    elif isinstance(kind, _LISTS):
+        yield from leaves(kind.value_type, path, rank + 1)
+    elif _is_file(kind):
+        yield Leaf(path, Field(name, "bytes" if rank else "uint8", (-1,) * (rank or 1)))
+    elif _is_shaped(kind) and not rank:
+        data = kind.field("data").type
+        inner = (
+            _type_name(data.value_type) if isinstance(data, _LISTS) else "uint8" if data == pa.large_binary() else None
+        )
+        yield Leaf(path, Field(name, inner, (-1,)) if inner else None)
+    elif isinstance(kind, pa.StructType):
+        for field in kind:
+            yield from leaves(field.type, (*path, field.name), rank)
+    else:
+        inner = _type_name(kind)
+        yield Leaf(path, Field(name, inner, (-1,) * rank) if inner else None)
+
+
+def default_of(field: Field, given: Any) -> np.ndarray:
+    """The value that stands in for a null. An array keeps its own shape."""
+    shape = np.shape(given)
+    return field._replace(shape=shape if len(shape) > 1 else field.shape[:1] + (0,) * len(field.shape[1:])).value(given)
+
+
+def _flat(array: pa.Array, field: Field) -> np.ndarray:
+    if array.null_count and not field.type.startswith("float"):
+        raise ValueError(f'"{field.name}" holds a null. Pass defaults={{"{field.name}": ...}} to fill in whole values.')
+    return (array.cast(pa.float64()) if array.type == pa.null() else array).to_numpy(zero_copy_only=False)
+
+
+def _file_bytes(array: pa.Array, field: Field) -> pa.Array:
+    if (data := pc.struct_field(array, "bytes")).null_count:
+        raise ValueError(f'"{field.name}" only names a file, and holds no bytes. Embed the files when you export it.')
+    return data.cast(pa.large_binary())
+
+
+def _byte_spans(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    _, offsets, data = array.buffers()
+    ends = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+    return np.frombuffer(data or b"", np.uint8), np.stack([ends[:-1], np.diff(ends)], axis=1)
+
+
+def _lengths(array: pa.Array, field: Field) -> np.ndarray:
+    return _flat(pc.list_value_length(array), field._replace(type="int64")).astype(np.int64)
+
+
+def _shaped(array: pa.Array, field: Field) -> Column:
+    data, shapes = pc.struct_field(array, "data"), pc.struct_field(array, "shape").to_pylist()
+    if data.type == pa.large_binary():
+        rows = field.raw_column(*_byte_spans(data))
+    else:
+        rows = field.column(_flat(data.flatten(), field), _lengths(data, field))
+    return [row.reshape(shape) for row, shape in zip(rows, shapes)]
+
+
+def _nested(array: pa.Array, path: Sequence[str], field: Field) -> Column:
+    rows, sizes = len(array), []
+    counts = np.ones(rows, np.int64)  # the items that each row has at the present level
+    while True:
+        kind = array.type
+        if isinstance(kind, pa.FixedShapeTensorType):
+            _lengths(array.storage, field)
+            sizes += [np.full(rows, size) for size in kind.shape]
+            array, counts = array.storage.flatten(), counts * math.prod(kind.shape)
+        elif isinstance(kind, _LISTS):
+            lengths, size = _lengths(array, field), np.full(rows, getattr(kind, "list_size", 0))
+            size[counts > 0] = lengths[(np.cumsum(counts) - counts)[counts > 0]]
+            if (np.repeat(size, counts) != lengths).any():
+                raise ValueError(
+                    f'"{field.name}" holds uneven lists, which make no array. Leave it out with columns_list.'
+                )
+            sizes.append(size)
+            array, counts = array.flatten(), counts * size
+        elif path:
+            array, path = pc.struct_field(array, [path[0]]), path[1:]
+        else:
+            break
+    flat = _flat(_file_bytes(array, field) if _is_file(kind) else array, field)
+    shapes = np.array(sizes, np.int64).reshape(-1, rows).T
+    if (shapes == shapes[0]).all():
+        return reshaped(flat, (rows, *shapes[0].tolist()), field.type)
+    ends = np.cumsum(counts).tolist()
+    return [
+        reshaped(flat[end - math.prod(shape) : end], shape, field.type) for end, shape in zip(ends, shapes.tolist())
+    ]
+
+
+def to_column(batch: pa.RecordBatch, leaf: Leaf) -> Column:
+    array, path, field = batch.column(leaf.path[0]), leaf.path[1:], leaf.field
+    assert field is not None
+    while path and isinstance(array.type, pa.StructType):
+        array, path = pc.struct_field(array, [path[0]]), path[1:]
+    present = None
+    if array.null_count and leaf.default is not None:
+        present, array = array.is_valid().to_numpy(zero_copy_only=False), array.drop_null()
+    if isinstance(array.type, pa.StructType) and array.null_count:
+        _flat(array, field._replace(type=""))
+    if not len(array):
+        column: Column = []
+    elif _is_file(array.type):
+        column = field.raw_column(*_byte_spans(_file_bytes(array, field)))
+    else:
+        column = _shaped(array, field) if _is_shaped(array.type) else _nested(array, path, field)
+    return column if present is None else filled(column, present, leaf.default)
+
+
+def from_rows(rows: Sequence[np.ndarray]) -> pa.Array:
+    """Values of one type and rank as an Arrow array, whose type depends on nothing else."""
+    kind, rank = values.kind(rows[0]), rows[0].ndim
+    if kind == "uint8" and rank:
+        data = pa.array([row.tobytes() for row in rows], pa.large_binary())
+        if rank == 1:
+            return pa.StructArray.from_arrays([data, pa.nulls(len(rows), pa.large_string())], fields=list(_FILE))
+    else:
+        flat = np.concatenate([row.reshape(-1) for row in rows])
+        data = arrow.to_arrow(flat) if flat.size else pa.array(flat, {name: t for t, name in _TEXT.items()}.get(kind))
+        if data is None:
+            raise ValueError("a string holds a lone surrogate, which UTF-8 cannot store.")
+        if rank:
+            data = pa.LargeListArray.from_arrays(np.cumsum([0, *(row.size for row in rows)]), data)
+    if rank < 2:
+        return data
+    return pa.StructArray.from_arrays(
+        [data, pa.array([row.shape for row in rows], pa.large_list(pa.int64()))], ["data", "shape"]
+    )

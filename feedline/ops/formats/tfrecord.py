@@ -1,0 +1,177 @@
+"""TFRecord files of `tf.train.Example` messages."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feedline.blocks import columns, memory, values
+from feedline.blocks.columns import Column
+from feedline.native import _records
+from feedline.ops.formats.fields import Field, filled, require_known
+from feedline.ops.formats.spans import Advance, SpanSource, joined, walk
+from feedline.storage.index import Index, ends_of
+from feedline.storage.paths import File
+from feedline.storage.reading import read_range
+
+BYTES, FLOATS, INTS = 1, 2, 3  # the kinds of feature, by their field numbers
+_INFERRED = {BYTES: "uint8", FLOATS: "float32", INTS: "int64"}
+_PROBED = 100  # the records in which a feature's kind is looked for
+_MAGIC = {b"\x1f\x8b": "GZIP", b"\x78\x01": "ZLIB", b"\x78\x5e": "ZLIB", b"\x78\x9c": "ZLIB", b"\x78\xda": "ZLIB"}
+
+
+class _Feature(NamedTuple):
+    field: Field
+    kind: int
+    declared: bool
+    default: np.ndarray | None
+
+
+def _kind_of(type_name: str) -> int:
+    return BYTES if type_name in ("string", "bytes") else FLOATS if type_name.startswith("float") else INTS
+
+
+class TFRecords(SpanSource):
+    name = "TFRecordDataset"
+    scanner = staticmethod(_records.scan_tfrecords)
+
+    def __init__(
+        self,
+        files: Sequence[File],
+        wanted: Sequence[str],
+        schema: dict[str, Field],
+        defaults: dict[str, Any],
+        compression: str,
+    ) -> None:
+        super().__init__(files, wanted)
+        self.schema, self.defaults, self.compression_type = schema, defaults, compression
+
+    def compression(self, file: File) -> str:
+        return self.compression_type
+
+    def index_options(self) -> Any:
+        return self.compression_type
+
+    def scan(self, file: File, advance: Advance) -> Index:
+        found = []
+        try:
+            for spans, _ in walk(file, self.scanner, advance):
+                found.append(spans)
+        except ValueError as error:
+            if not found and (looks := _MAGIC.get(read_range(file, 0, min(2, file.size)))):
+                raise ValueError(f'{error} It looks compressed: pass compression_type="{looks}".') from None
+            raise
+        return {"spans": joined(found)[:, None]}
+
+    def _probe(self) -> tuple[list[str], dict[str, int]]:
+        """The first record's features, and the kinds of those and of the wanted ones. Bad records are passed over."""
+        first: list[str] | None = None
+        kinds: dict[str, int] = {}
+        empty: dict[str, int] = {}  # the kind of an empty list says little, and never conflicts with a schema
+        failure = None
+        for record in range(min(len(self), _PROBED)):
+            try:
+                features = _records.list_features(self.fetch(np.array([record]))[0])
+            except ValueError as error:
+                failure = failure or ValueError(f"{self.origin(record)}: {error}")
+                continue
+            first = [name for name, _, _ in features] if first is None else first
+            kinds = {name: kind for name, kind, count in features if count} | kinds
+            empty = {name: kind for name, kind, _ in features} | empty
+            if all(map(kinds.get, self.wanted or self.schema or [*first, *self.defaults])):
+                break
+        if first is None and failure and not self.schema:
+            raise failure
+        return first or [], kinds if self.schema else empty | kinds
+
+    def check(self) -> None:
+        first, kinds = self._probe()
+        names = self.wanted or list(self.schema) or sorted({*first, *self.defaults})
+        if not names:
+            raise ValueError(f"{self.catalog.files[0]} has no record with features, so give a schema.")
+        require_known(list(self.defaults), names, "defaults", "the columns are")
+        if not self.schema and len(self):
+            require_known(names, sorted({*kinds, *self.defaults}), "columns_list", "the first records have")
+        for name in names:
+            kind = kinds.get(name)
+            if field := self.schema.get(name):
+                kind = kind or (BYTES if field.type == "uint8" else _kind_of(field.type))
+                if kind != _kind_of(field.type) and (kind, field.type) != (BYTES, "uint8"):
+                    if (kind, _kind_of(field.type)) != (INTS, FLOATS):
+                        held = "bytes" if kind == BYTES else _INFERRED[kind]
+                        raise ValueError(f'the feature "{name}" holds {held}, which cannot become {field.type}.')
+            else:
+                kind = kind or _kind_of(values.kind(values.as_value(self.defaults.get(name, 0))))
+                field = Field(name, _INFERRED[kind], (-1,))
+            default = field.value(self.defaults[name]) if name in self.defaults else None
+            self.fields[name] = _Feature(field, kind, bool(self.schema), default)
+
+    def read_columns(self, records: np.ndarray, names: Sequence[str]) -> list[Column]:
+        data, spans = self.fetch(records)
+        ordered = sorted(names)
+        lists, counts = _records.find_features(data, spans, ordered, [self.fields[name].kind for name in ordered])
+        # One allocation holds all the numbers, so that its memory is used again. Fresh pages cost more than parsing.
+        ends = ends_of(counts.clip(0).sum(axis=1))
+        found, room = {}, memory.empty((int(ends[-1]),), np.int64)
+        for name, mine, count, out in zip(ordered, lists, counts, np.split(room, ends[1:])):
+            feature, present = self.fields[name], count >= 0
+            if present.all():
+                found[name] = _column(feature, data, mine, count, out)
+            elif feature.default is None:
+                raise ValueError(f'the record has no feature "{name}". Pass defaults={{"{name}": ...}} to fill it in.')
+            else:
+                found[name] = filled(
+                    _column(feature, data, mine[present], count[present], out), present, feature.default
+                )
+        return [found[name] for name in names]
+
+
+def _column(feature: _Feature, data: np.ndarray, lists: np.ndarray, counts: np.ndarray, room: np.ndarray) -> Column:
+    field = feature.field
+    if feature.kind != BYTES:
+        flat = room.view(_INFERRED[feature.kind])[: len(room)]
+        (_records.read_ints if feature.kind == INTS else _records.read_floats)(data, lists, flat)
+        return field.column(field.cast(flat), counts)
+    spans = np.empty((counts.sum(), 2), np.int64)
+    _records.read_bytes(data, lists, spans)
+    if field.type != "uint8":
+        return field.column(field.texts(data, spans), counts)
+    if (counts == 1).all():
+        return field.raw_column(data, spans)
+    if feature.declared and (counts > 1).any():
+        raise ValueError(f'"{field.name}" has {counts.max()} byte strings. Declare it as "string" or "bytes".')
+    several = field._replace(type="bytes")
+    return [
+        several.texts(data, row) if len(row) > 1 else columns.row(field.raw_column(data, row.sum(axis=0)[None]), 0)
+        for row in np.split(spans, np.cumsum(counts)[:-1])
+    ]
+
+
+@functools.lru_cache(4096)
+def _head(number: int, size: int) -> bytes:
+    return _records.pack_varints(np.array([number << 3 | 2, size]))
+
+
+def _message(number: int, body: bytes) -> bytes:
+    return _head(number, len(body)) + body
+
+
+def feature_kind(value: np.ndarray) -> int:
+    return BYTES if value.dtype == np.uint8 and value.ndim else _kind_of(values.kind(value))
+
+
+def encode_example(row: dict[str, np.ndarray]) -> bytes:
+    """A framed record. Arrays are flattened, and one of uint8 is a single byte string."""
+    entries = []
+    for name, value in row.items():
+        kind = feature_kind(value)
+        if values.is_text(value):
+            runs = [item.encode() if isinstance(item, str) else item for item in value.flat]
+        elif kind == INTS:
+            runs = [_records.pack_varints(Field(name, "int64", ()).cast(value).reshape(-1))]
+        else:
+            runs = [value.astype(_INFERRED[kind], copy=False).tobytes()]
+        feature = _message(kind, b"".join(_message(1, run) for run in runs))
+        entries.append(_message(1, _message(1, name.encode()) + _message(2, feature)))
+    return _records.frame_tfrecord(_message(1, b"".join(entries)))

@@ -1,0 +1,223 @@
+"""Folders in the layout of PASCAL VOC."""
+
+import posixpath
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+import numpy as np
+
+from feedline.blocks.keys import Rng
+from feedline.common import settings
+from feedline.common.progress import Progress
+from feedline.ops.formats.image_files import AnnotatedImages, Decrypt
+from feedline.ops.formats.image_folder import IMAGE_EXTENSIONS
+from feedline.ops.transform import Transform
+from feedline.ops.transforms.vision.decode import encoded, load_image
+from feedline.storage.index import Index, cached_index, ends_of, pack_texts, span, text_at, texts
+from feedline.storage.paths import File, Location
+from feedline.storage.reading import read_whole
+from feedline.storage.requests import AT_ONCE, concurrently
+
+VERSION = 1
+LARGEST_XML = 16 << 20
+LARGEST_LIST = 1 << 30
+_FLAGS = {"": 0, "0": 0, "false": 0, "unspecified": 0, "1": 1, "true": 1}
+
+
+class _Annotation(NamedTuple):
+    size: tuple[int, int] = (0, 0)
+    objects: Sequence[tuple[str, tuple[float, ...], tuple[int, int]]] = ()  # name, box, flags
+    fault: str = ""
+
+
+def _refuse_entity(name: str, *rest: Any) -> None:
+    raise ValueError(f'it declares the entity "{name}", and entities are not allowed')
+
+
+def _xml(file: File) -> Element:
+    builder, parser = TreeBuilder(), expat.ParserCreate()
+    parser.StartElementHandler, parser.EndElementHandler = builder.start, builder.end
+    parser.CharacterDataHandler, parser.EntityDeclHandler = builder.data, _refuse_entity
+    parser.buffer_text = parser.specified_attributes = True
+    parser.Parse(read_whole(file, LARGEST_XML).tobytes().lstrip(b" \t\r\n"), True)
+    return builder.close()
+
+
+def _text(parent: Element | None, tag: str) -> str:
+    return "" if parent is None else parent.findtext(tag, "").strip()
+
+
+def _number(parent: Element | None, tag: str) -> float:
+    try:
+        if abs(number := float(_text(parent, tag))) < 2**31:
+            return number
+    except ValueError:
+        pass
+    raise ValueError(f"<{tag}> must be a number, and is {_text(parent, tag)[:40]!r}")
+
+
+def _object(item: Element) -> tuple[str, tuple[float, ...], tuple[int, int]]:
+    if not (name := _text(item, "name")) or (box := item.find("bndbox")) is None:
+        raise ValueError(f"an <object> has no <{'bndbox' if name else 'name'}>")
+    left, top, right, bottom = (_number(box, tag) for tag in ("xmin", "ymin", "xmax", "ymax"))
+    if right < left or bottom < top:
+        raise ValueError(f'the box of "{name}" ends before it starts')
+    flags = [_text(item, tag).lower() for tag in ("difficult", "truncated")]
+    if not all(flag in _FLAGS for flag in flags):
+        raise ValueError(f"<difficult> and <truncated> must be 0 or 1, and are {flags}")
+    return name, (left, top, right - left, bottom - top), (_FLAGS[flags[0]], _FLAGS[flags[1]])
+
+
+def _annotation(file: File) -> _Annotation:
+    """What a file says. Its faults count only if its image is listed, so they are kept."""
+    try:
+        root = _xml(file)
+        if root.tag.lower() != "annotation":
+            raise ValueError(f"its root is <{root.tag}>, not <annotation>")
+        size = root.find("size")
+        height, width = (max(0, int(_number(size, tag))) if _text(size, tag) else 0 for tag in ("height", "width"))
+        return _Annotation((height, width), [_object(item) for item in root.findall("object")])
+    except (ValueError, LookupError, expat.ExpatError) as error:
+        return _Annotation(fault=str(error).rstrip("."))
+
+
+def _index_annotations(files: list[File]) -> Index:
+    with Progress("Indexing VOCDataset", len(files), "files") as progress:
+
+        def parse(file: File) -> _Annotation:
+            progress.advance()
+            return _annotation(file)
+
+        found = concurrently(parse, files, AT_ONCE if files and files[0].store else 1)
+    objects = [item for one in found for item in one.objects]
+    names = [name for name, _, _ in objects]
+    labels = {name: label for label, name in enumerate(sorted(set(names)))}
+    return {
+        "sizes": np.array([one.size for one in found], np.int64).reshape(-1, 2),
+        "object_ends": ends_of(len(one.objects) for one in found),
+        "bbox": np.array([box for _, box, _ in objects], np.float32).reshape(-1, 4),
+        "label": np.array([labels[name] for name in names], np.int64),
+        "flags": np.array([flags for _, _, flags in objects], np.uint32).reshape(-1, 2),
+        **pack_texts("classes", labels),
+        **pack_texts("faults", (one.fault for one in found)),
+    }
+
+
+def _by_stem(folder: Location, endings: Sequence[str]) -> dict[str, tuple[str, File]]:
+    """The relative path and the file for each name without its ending. Of two endings the earlier one is taken."""
+    if not folder.is_folder():
+        raise ValueError(f"there is no folder {folder}.")
+    found = []
+    for file in folder.walk():
+        stem, ending = posixpath.splitext(name := file.path[len(folder.path) + 1 :])
+        if ending.lower() in endings:
+            found.append((endings.index(ending.lower()), stem, name, file))
+    return {stem: (name, file) for _, stem, name, file in sorted(found, key=lambda one: -one[0])}
+
+
+class _Voc(AnnotatedImages):
+    name = "VOCDataset"
+
+    def __init__(self, folder: Location, listing: File, decrypt: Decrypt | None, named: bool) -> None:
+        super().__init__(folder / "JPEGImages", decrypt, named)
+        self.folder, self.listing = folder, listing
+
+    def listed(self) -> tuple[list[str], Index]:
+        """The ids in the list, and the names of their images."""
+        try:
+            lines = read_whole(self.listing, LARGEST_LIST).tobytes().decode("utf-8-sig").splitlines()
+        except UnicodeDecodeError:
+            raise ValueError(f"{self.listing} is not UTF-8 text.") from None
+        if not (ids := [line.strip() for line in lines if line.strip()]):
+            raise ValueError(f"{self.listing} lists no images.")
+        images = _by_stem(self.root, IMAGE_EXTENSIONS)
+        return ids, pack_texts("files", (images[one][0] if one in images else f"{one}.jpg" for one in ids))
+
+
+class VocSegmentation(_Voc):
+    def build(self) -> Index:
+        ids, files = self.listed()
+        return files | pack_texts("ids", ids) | {"rows": np.arange(len(ids))}
+
+    def annotation_names(self) -> list[str]:
+        return ["target"]
+
+    def _target(self, image: int) -> Location:
+        return self.folder / f"SegmentationClass/{text_at(self.index, 'ids', image)}.png"
+
+    def locations(self, record: int) -> list[Location]:
+        return [*super().locations(record), self._target(record)]
+
+    def annotations(self, image: int) -> Sequence[Any]:
+        return [self.fetch(self._target(image))]
+
+
+class VocDetection(_Voc):
+    """Every file in Annotations is indexed, so that all lists share one index and one numbering of the classes."""
+
+    def __init__(
+        self,
+        folder: Location,
+        listing: File,
+        decrypt: Decrypt | None,
+        named: bool,
+        class_indexing: dict[str, int] | None,
+        keep_empty: bool,
+    ) -> None:
+        super().__init__(folder, listing, decrypt, named)
+        self.given, self.keep_empty = class_indexing, keep_empty
+
+    def build(self) -> Index:
+        ids, index = self.listed()
+        folder = self.folder / "Annotations"
+        by_id = _by_stem(folder, [".xml"])
+        files, numbers = [file for _, file in by_id.values()], {one: number for number, one in enumerate(by_id)}
+        every = cached_index("voc", VERSION, files, None, lambda: _index_annotations(files))
+        for one in ids:
+            if one not in numbers:
+                raise ValueError(f"{self.listing} lists {one[:200]!r}, and {folder} has no such .xml file.")
+            if fault := text_at(every, "faults", numbers[one]):
+                raise ValueError(f"{files[numbers[one]]} is no VOC annotation: {fault}.")
+        names = texts(every, "classes")
+        labels = np.array([self.given.get(name, -1) for name in names] if self.given else range(len(names)), np.int64)
+        labels = labels[every["label"]]
+        picked = np.array([numbers[one] for one in ids])
+        starts, counts = every["object_ends"][picked], np.diff(every["object_ends"])[picked]
+        objects = np.repeat(starts - ends_of(counts)[:-1], counts) + np.arange(counts.sum())
+        kept = labels[objects] >= 0
+        ends, objects = ends_of(kept)[ends_of(counts)], objects[kept]
+        return index | {
+            "rows": self.with_objects(np.diff(ends), self.keep_empty, self.listing),
+            "sizes": every["sizes"][picked],
+            "object_ends": ends,
+            "bbox": every["bbox"][objects],
+            "label": labels[objects, None].astype(np.uint32),
+            "difficult": every["flags"][objects, :1],
+            "truncate": every["flags"][objects, 1:],
+            **pack_texts("classes", names),
+        }
+
+    def annotation_names(self) -> list[str]:
+        return ["bbox", "label", "difficult", "truncate"]
+
+    def annotations(self, image: int) -> Sequence[Any]:
+        objects = span(self.index["object_ends"], image)
+        return [self.index[name][objects] for name in self.annotation_names()]
+
+
+class DecodeMask(Transform):
+    """An image file's values as they are stored, so that a palette image gives its indices."""
+
+    cost = 1e-3
+
+    def __init__(self) -> None:
+        self.upright = settings.current.apply_exif
+
+    def __repr__(self) -> str:
+        return f"DecodeMask(upright={self.upright})"
+
+    def apply(self, value: Any, rng: Rng) -> np.ndarray:
+        mask = np.array(load_image(encoded(value), self.upright))
+        return (mask != 0).astype(np.uint8) if mask.dtype == bool else mask

@@ -1,0 +1,1 @@
+"""Views that pick and order the rows of one input: samplers, shards, shuffles and ranges."""

@@ -1,0 +1,1 @@
+"""The built-in functions of one row that `map` applies."""

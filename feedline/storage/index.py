@@ -1,0 +1,99 @@
+"""Indexes, and their copies in the user's cache folder.
+
+A stored index is an uncompressed `.npz` of plain arrays, so loading one runs no code, and the archive's checksums
+expose a torn one. Its name stands for the files' paths and the options; its array `_stamp` stands for the versions and
+the files' sizes and times. A file that changes therefore replaces its old index.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline.common import settings
+from feedline.storage.paths import File
+
+log = logging.getLogger("feedline")
+
+Index = dict[str, np.ndarray]  # arrays of numbers or of fixed-width text, never of objects
+
+FORMAT = 1
+
+
+def digest_of(parts: Iterable[Any]) -> str:
+    """A hash of arrays, bytes and values with a stable `repr`."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            part = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
+        hashed.update(part if isinstance(part, bytes | memoryview) else ascii(part).encode())
+    return hashed.hexdigest()[:32]
+
+
+def _load(path: Path, stamp: str) -> Index | None:
+    try:
+        with open(path, "rb") as file, np.load(file, allow_pickle=False) as stored:
+            if stored["_stamp"] == stamp:
+                return {name: stored[name] for name in stored.files if name != "_stamp"}
+    except Exception as error:  # whatever is wrong with it, it can be built again
+        log.debug("The index %s is not used: %r", path, error)
+    return None
+
+
+def _store(path: Path, stamp: str, index: Index) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, partial = tempfile.mkstemp(".partial", dir=path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                np.savez(file, _stamp=np.array(stamp), **index)  # type: ignore[arg-type]
+            os.replace(partial, path)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(partial)
+    except OSError as error:
+        log.info("The index %s cannot be kept: %s", path, error)
+
+
+def cached_index(kind: str, version: int, files: Sequence[File], options: Any, build: Callable[[], Index]) -> Index:
+    """The index that `build` makes of some files, from the cache folder if they have not changed since.
+
+    Raise `version` when the arrays change their meaning. `options` is whatever else they depend on.
+    """
+    name = digest_of([options, [(file.store, file.path) for file in files]])
+    stamp = digest_of([FORMAT, version, [(file.size, file.time) for file in files]])
+    path = settings.cache_folder() / "indexes" / f"{kind}-{name}.npz"
+    if (index := _load(path, stamp)) is None:
+        _store(path, stamp, index := build())
+    return index
+
+
+def pack_texts(name: str, texts: Iterable[str]) -> Index:
+    """Strings as the two arrays `name` and `name_ends`, for `text_at`."""
+    encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
+    return {name: np.frombuffer(b"".join(encoded), np.uint8), f"{name}_ends": ends_of(map(len, encoded))}
+
+
+def text_at(index: Index, name: str, number: int) -> str:
+    return index[name][span(index[f"{name}_ends"], number)].tobytes().decode("utf-8", "surrogatepass")
+
+
+def texts(index: Index, name: str) -> list[str]:
+    return [text_at(index, name, number) for number in range(len(index[f"{name}_ends"]) - 1)]
+
+
+def ends_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
+    """0, and where each of some consecutive runs ends."""
+    counts = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, np.int64)
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def span(ends: np.ndarray, number: int) -> slice:
+    """The run with that number."""
+    return slice(*ends[number : number + 2].tolist())

@@ -1,0 +1,162 @@
+"""Reading bytes. Reads from a store are ranged, concurrent and retried; local ones are plain system calls."""
+
+import collections
+import functools
+import io
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+
+from feedline.storage.paths import File, Location
+from feedline.storage.requests import concurrently, retried
+
+T = TypeVar("T")
+
+_GAP = 256 << 10  # ranges closer than this are cheaper to fetch from a store as one
+_REQUEST = 8 << 20  # the most bytes in one request
+
+
+@functools.lru_cache(1024)
+def _remote_handle(file: File) -> Any:
+    filesystem, path = file.remote()
+    return filesystem.open_input_file(path)
+
+
+def _require_size(file: File, size: int) -> None:
+    if size != file.size:
+        raise OSError(f"{file} has changed since it was found: it had {file.size:,} bytes and has {size:,}.")
+
+
+def _fetch(file: File, start: int, stop: int) -> bytes:
+    def request() -> bytes:
+        data = _remote_handle(file).read_at(stop - start, start)
+        if len(data) < stop - start:
+            raise OSError(f"the store sent {len(data):,} of {stop - start:,} bytes.")
+        return data
+
+    _require_size(file, retried(lambda: _remote_handle(file)).size())
+    try:
+        return retried(request)
+    except OSError as error:
+        raise OSError(f"{file} cannot be read at offset {start:,}: {error}") from None
+
+
+def _remote_ranges(file: File, starts: list[int], lengths: list[int]) -> list[bytes]:
+    spans: list[list[int]] = []
+    span_of = [0] * len(starts)
+    for index in sorted(range(len(starts)), key=starts.__getitem__):
+        if not spans or starts[index] > spans[-1][1] + _GAP:
+            spans.append([starts[index]] * 2)
+        spans[-1][1] = max(spans[-1][1], starts[index] + lengths[index])
+        span_of[index] = len(spans) - 1
+    cuts = [[(at, min(at + _REQUEST, stop)) for at in range(start, stop, _REQUEST)] for start, stop in spans]
+    pieces = iter(concurrently(lambda cut: _fetch(file, *cut), list(itertools.chain(*cuts))))
+    data = [b"".join(itertools.islice(pieces, len(parts))) for parts in cuts]
+    inside = [start - spans[span][0] for start, span in zip(starts, span_of)]
+    return [data[span][at : at + length] for span, at, length in zip(span_of, inside, lengths)]
+
+
+def read_ranges(file: File, starts: Sequence[int] | np.ndarray, lengths: Sequence[int] | np.ndarray) -> list[bytes]:
+    """The bytes of each range, in the order given. A range that leaves the file is refused before any is read."""
+    firsts, counts = np.asarray(starts).tolist(), np.asarray(lengths).tolist()
+    for start, length in zip(firsts, counts):
+        if start < 0 or length < 0 or start + length > file.size:
+            raise ValueError(f"{file} ends at offset {file.size:,}, short of {length:,} bytes at offset {start:,}.")
+    if file.store:
+        return _remote_ranges(file, firsts, counts)
+    with open(file.path, "rb", buffering=0) as local:
+        _require_size(file, os.fstat(descriptor := local.fileno()).st_size)
+        found = [os.pread(descriptor, length, start) for start, length in zip(firsts, counts)]
+    for index, (data, start, length) in enumerate(zip(found, firsts, counts)):
+        if len(data) < length:  # one call gives at most 2 GiB
+            found[index] += read_range(file, start + len(data), length - len(data))
+    return found
+
+
+def read_range(file: File, start: int = 0, length: int | None = None) -> bytes:
+    """One range, by default the whole file."""
+    return read_ranges(file, [start], [file.size - start if length is None else length])[0]
+
+
+def read_whole(place: Location, limit: int) -> np.ndarray:
+    """The bytes, as uint8, of a file that has not been looked at yet. One above `limit` bytes is refused."""
+
+    def read(file: Any, size: int) -> np.ndarray:
+        if size > limit:
+            raise ValueError(f"{place} has {size:,} bytes; the limit is {limit:,}.")
+        return np.frombuffer(file.read(), np.uint8)
+
+    def request() -> np.ndarray:
+        filesystem, path = place.remote()
+        with filesystem.open_input_file(path) as file:
+            return read(file, file.size())
+
+    if place.store:
+        return retried(request)
+    with open(place.path, "rb", buffering=0) as local:
+        return read(local, os.fstat(local.fileno()).st_size)
+
+
+class _RemoteFile(io.RawIOBase):
+    def __init__(self, file: File) -> None:
+        self.file, self.position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.position = offset + (0, self.position, self.file.size)[whence]
+        return self.position
+
+    def readall(self) -> bytes:
+        return self.read(max(0, self.file.size - self.position)) or b""
+
+    def readinto(self, buffer: Any) -> int:
+        if (count := min(len(buffer), self.file.size - self.position)) <= 0:
+            return 0
+        buffer[:count] = read_range(self.file, self.position, count)
+        self.position += count
+        return count
+
+
+def open_file(file: File, buffer: int = 1 << 20) -> BinaryIO:
+    """A seekable binary file, for a scan or for a library. From a store it fetches at least `buffer` bytes a time."""
+    return io.BufferedReader(_RemoteFile(file), buffer) if file.store else open(file.path, "rb")
+
+
+class ChunkCache:
+    """The chunks that a source loaded last, up to `limit` bytes and at least one. It reaches a worker empty."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self._held = limit, 0
+        self._chunks: collections.OrderedDict[Hashable, tuple[Any, int]] = collections.OrderedDict()
+        self._lock = threading.Lock()
+        self._loading: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChunkCache, (self.limit,)
+
+    def get(self, key: Hashable, load: Callable[[], T], weigh: Callable[[Any], int] = len) -> T:
+        """The chunk under `key`, loaded if need be. `weigh` gives its bytes. Threads may call this at once."""
+        with self._lock:
+            turn = self._loading.setdefault(key, threading.Lock())
+        with turn:  # a second thread waits for the first one's load
+            with self._lock:
+                if key in self._chunks:
+                    self._chunks.move_to_end(key)
+                    return self._chunks[key][0]
+            chunk = load()
+            with self._lock:
+                self._chunks[key] = chunk, weigh(chunk)
+                self._held += self._chunks[key][1]
+                while self._held > self.limit and len(self._chunks) > 1:
+                    self._held -= self._chunks.popitem(last=False)[1][1]
+            return chunk

@@ -1,0 +1,89 @@
+"""New files are written in a hidden folder beside their final place, and moved there once all are whole."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Sequence
+from typing import Any
+
+from feedline.storage.paths import Location
+from feedline.storage.requests import retried
+
+_LARGEST_MOVE = 5 * 10**9  # that S3 does by itself
+
+
+def filesystem_of(place: Location) -> tuple[Any, str]:
+    from pyarrow import fs
+
+    return place.remote() if place.store else (fs.LocalFileSystem(), place.path)
+
+
+def deliver(local: str, place: Location) -> None:
+    """Put a finished file of this machine into a staging folder, durably."""
+    with open(local, "rb") as source:
+        if not place.store:
+            os.fsync(source.fileno())
+            os.replace(local, place.path)
+            return
+
+        def upload() -> None:
+            source.seek(0)
+            filesystem, path = place.remote()
+            with filesystem.open_output_stream(path, compression=None) as out:
+                shutil.copyfileobj(source, out, 8 << 20)
+
+        retried(upload)
+
+
+def _move(source: Location, target: Location) -> None:
+    filesystem, path = filesystem_of(source)
+    if not source.store or filesystem.get_file_info(path).size <= _LARGEST_MOVE:
+        filesystem.move(path, filesystem_of(target)[1])
+        return
+    with (
+        filesystem.open_input_stream(path, None) as old,
+        filesystem.open_output_stream(target.remote()[1], None) as new,
+    ):
+        shutil.copyfileobj(old, new, 8 << 20)
+
+
+def _delete(place: Location) -> None:
+    filesystem, path = filesystem_of(place)
+    with contextlib.suppress(FileNotFoundError):
+        filesystem.delete_file(path)
+
+
+def require_free(owner: str, places: Sequence[Location], overwrite: bool) -> None:
+    for place in places:
+        if place.is_folder():
+            raise ValueError(f"{owner}: {place} is a folder. Give the name of a file.")
+        if not overwrite and place.file():
+            raise RuntimeError(f"{owner}: {place} exists already. Pass overwrite=True to replace it.")
+
+
+class Staging:
+    def __init__(self, target: Location) -> None:
+        self.target, self.folder = target, target.parent / f".{target.name[:100]}.writing-{secrets.token_hex(4)}"
+        if not target.store:
+            os.makedirs(self.folder.path)
+
+    def publish(self, moves: Sequence[tuple[str, str]], outdated: Sequence[Location] = ()) -> None:
+        """Give staged files their final names. The old files go first, so that old and new never form a set."""
+        if len(moves) > 1 or outdated:
+            for place in [*outdated, *(self.target.parent / name for _, name in moves)]:
+                _delete(place)
+        moved = []
+        try:
+            for staged, name in moves:
+                moved.append(self.target.parent / name)
+                _move(self.folder / staged, moved[-1])
+        except BaseException:
+            for place in moved if len(moves) > 1 else ():
+                _delete(place)
+            raise
+
+    def remove(self) -> None:
+        filesystem, path = filesystem_of(self.folder)
+        with contextlib.suppress(OSError):
+            retried(lambda: filesystem.delete_dir(path))
