@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from feedline.common import settings
-from feedline.storage.index import digest_of
+from feedline.common.hashing import digest_of
 from feedline.storage.paths import File
 from feedline.storage.reading import open_file
 

@@ -6,7 +6,6 @@ the files' sizes and times. A file that changes therefore replaces its old index
 """
 
 import contextlib
-import hashlib
 import logging
 import os
 import tempfile
@@ -16,7 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from feedline.blocks.runs import ends_of, span
 from feedline.common import settings
+from feedline.common.hashing import digest_of
 from feedline.storage.paths import File
 
 log = logging.getLogger("feedline")
@@ -24,16 +25,6 @@ log = logging.getLogger("feedline")
 Index = dict[str, np.ndarray]  # arrays of numbers or of fixed-width text, never of objects
 
 FORMAT = 1
-
-
-def digest_of(parts: Iterable[Any]) -> str:
-    """A hash of arrays, bytes and values with a stable `repr`."""
-    hashed = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            part = np.ascontiguousarray(part).reshape(-1).view(np.uint8).data
-        hashed.update(part if isinstance(part, bytes | memoryview) else ascii(part).encode())
-    return hashed.hexdigest()[:32]
 
 
 def _load(path: Path, stamp: str) -> Index | None:
@@ -86,14 +77,3 @@ def text_at(index: Index, name: str, number: int) -> str:
 
 def texts(index: Index, name: str) -> list[str]:
     return [text_at(index, name, number) for number in range(len(index[f"{name}_ends"]) - 1)]
-
-
-def ends_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
-    """0, and where each of some consecutive runs ends."""
-    counts = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, np.int64)
-    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
-
-
-def span(ends: np.ndarray, number: int) -> slice:
-    """The run with that number."""
-    return slice(*ends[number : number + 2].tolist())

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from feedline.blocks import values
+from feedline.blocks.runs import span
 from feedline.native import _masks
 from feedline.ops.formats.coco_index import POLYGONS, VERSION, index_coco
 from feedline.ops.formats.image_files import AnnotatedImages, Decrypt
-from feedline.storage.index import Index, cached_index, span, text_at, texts
+from feedline.storage.index import Index, cached_index, text_at, texts
 from feedline.storage.paths import File, Location
 
 log = logging.getLogger("feedline")

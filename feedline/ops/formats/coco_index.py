@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from feedline.blocks.runs import ends_of
 from feedline.common.progress import Progress
 from feedline.native import _masks
-from feedline.storage.index import Index, ends_of, pack_texts
+from feedline.storage.index import Index, pack_texts
 from feedline.storage.paths import File
 from feedline.storage.reading import read_range
 

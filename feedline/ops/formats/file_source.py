@@ -8,11 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from feedline.blocks.runs import ends_of, grouped
 from feedline.common import settings
 from feedline.common.errors import OpError
+from feedline.common.hashing import digest_of
 from feedline.common.progress import Progress
 from feedline.ops.base import Source
-from feedline.storage.index import Index, cached_index, digest_of, ends_of
+from feedline.storage.index import Index, cached_index
 from feedline.storage.paths import File, local_paths
 from feedline.storage.reading import read_ranges
 from feedline.storage.requests import AT_ONCE, concurrently
@@ -136,13 +138,3 @@ class FileSource(Source):
         """
         groups, back = grouped(self.catalog.ends, records)
         return concurrently(lambda group: read(*group), groups, AT_ONCE if self.remote else 1), back
-
-
-def grouped(ends: np.ndarray, records: np.ndarray) -> tuple[list[tuple[int, np.ndarray]], np.ndarray]:
-    """Sort records into the runs that `ends` bounds: (run, ascending rows within it), and the indices that undo it."""
-    order = np.argsort(records, kind="stable")
-    rising = records[order]
-    runs, firsts = np.unique(np.searchsorted(ends, rising, "right") - 1, return_index=True)
-    back = np.empty_like(order)
-    back[order] = np.arange(len(order))
-    return [(run, rows - ends[run]) for run, rows in zip(runs.tolist(), np.split(rising, firsts[1:]))], back

@@ -14,11 +14,12 @@ from feedline.blocks.block import RECORD, Block
 from feedline.blocks.columns import Column
 from feedline.blocks.keys import derive
 from feedline.common.errors import OpError
+from feedline.common.hashing import digest_of
 from feedline.native import _image
 from feedline.ops.base import Home, Source
 from feedline.ops.context import Context
 from feedline.ops.transforms.vision.decode import LARGEST_FILE, open_image
-from feedline.storage.index import Index, digest_of, text_at, texts
+from feedline.storage.index import Index, text_at, texts
 from feedline.storage.paths import Location, local_paths
 from feedline.storage.reading import read_whole
 from feedline.storage.requests import concurrently

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from feedline.common.hashing import array_digest
 from feedline.ops.base import Lap
 from feedline.ops.formats.image_files import Decrypt, ImageFiles
-from feedline.ops.ordering.samplers import digest
 from feedline.storage.paths import Location, is_hidden
 
 IMAGE_EXTENSIONS = (
@@ -73,7 +73,7 @@ class Listing:
             )
         self.names, self.ends = np.frombuffer(blob, np.uint8), np.cumsum(np.concatenate(lengths))
         self.labels = np.concatenate(labels)
-        self.digest = digest(self.names) + digest(self.labels)
+        self.digest = array_digest(self.names) + array_digest(self.labels)
         self.classes = classes
         return classes
 

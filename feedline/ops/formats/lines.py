@@ -8,9 +8,10 @@ import numpy as np
 
 from feedline.blocks import values
 from feedline.blocks.columns import Column
+from feedline.blocks.runs import ends_of, grouped, span
 from feedline.native._lines import RowScanner
-from feedline.ops.formats.file_source import FileSource, grouped
-from feedline.storage.index import Index, ends_of, span
+from feedline.ops.formats.file_source import FileSource
+from feedline.storage.index import Index
 from feedline.storage.paths import File
 from feedline.storage.reading import ChunkCache, open_file, read_range, read_ranges
 from feedline.storage.requests import concurrently

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from feedline.blocks.runs import ends_of, span
 from feedline.common.progress import Progress
 from feedline.ops.base import Lap
 from feedline.ops.formats.image_files import AnnotatedImages
-from feedline.storage.index import Index, cached_index, ends_of, pack_texts, span, text_at, texts
+from feedline.storage.index import Index, cached_index, pack_texts, text_at, texts
 from feedline.storage.paths import File, Location, locate
 from feedline.storage.reading import open_file
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.blocks.runs import back_to_back
 from feedline.ops.formats.mind_format import BLOB, RAW, Layout, layout_of, locate_rows
 from feedline.storage.paths import Location
 from feedline.storage.reading import read_ranges
@@ -136,6 +137,6 @@ class MindFile:
                 blob, raw = np.stack([pages, starts, starts + 8 + some[..., 1]]).transpose(2, 0, 1)[[BLOB, RAW]]
                 sizes = some[:, RAW, 1]
                 data = np.frombuffer(b"".join(read_ranges(file, some[:, RAW, 0], sizes)), np.uint8)
-                found: Any = layout.read_scalars(data, np.stack([np.cumsum(sizes) - sizes, sizes], axis=1), names)
+                found: Any = layout.read_scalars(data, back_to_back(sizes), names)
                 cells = [first + np.arange(len(some)), *raw, groups[blob[0]], *blob, *(found[name] for name in names)]
                 database.executemany(insert, zip(*(column.tolist() for column in cells)))

@@ -12,8 +12,8 @@ import numpy as np
 from feedline.blocks.columns import Column
 from feedline.blocks.keys import derive
 from feedline.common.errors import OpError
+from feedline.common.hashing import digest_of
 from feedline.ops.sources.arrays import Arrays
-from feedline.storage.index import digest_of
 from feedline.storage.paths import File, Location
 from feedline.storage.reading import open_file, read_whole
 

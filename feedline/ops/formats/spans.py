@@ -7,11 +7,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from feedline.blocks.runs import back_to_back, ends_of, grouped
 from feedline.native import _records
-from feedline.ops.formats.file_source import grouped
 from feedline.ops.formats.record_source import RecordSource
 from feedline.storage.copies import inflate, local_copy, require_room
-from feedline.storage.index import Index, ends_of
+from feedline.storage.index import Index
 from feedline.storage.paths import File, Location
 from feedline.storage.reading import ChunkCache, read_range, read_ranges
 from feedline.storage.requests import concurrently
@@ -41,10 +41,6 @@ def walk(
 
 def joined(spans: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.empty((0, 2), np.int64), *spans])
-
-
-def _places(sizes: np.ndarray) -> np.ndarray:
-    return np.stack([np.cumsum(sizes) - sizes, sizes], axis=1)
 
 
 class SpanSource(RecordSource):
@@ -118,7 +114,7 @@ class SpanSource(RecordSource):
         """A buffer with the rows' bytes, and the span of each row within it."""
         groups, back = grouped(self.catalog.ends, records)
         spans = joined([self.catalog.indexes[number]["spans"][rows, lane] for number, rows in groups])
-        places, ends = _places(spans[:, 1]), ends_of(len(rows) for _, rows in groups).tolist()
+        places, ends = back_to_back(spans[:, 1]), ends_of(len(rows) for _, rows in groups).tolist()
         data = np.empty(spans[:, 1].sum(), np.uint8)
 
         def fill(group: int) -> None:

@@ -13,12 +13,12 @@ import pyarrow.parquet as pq
 
 from feedline.blocks import columns
 from feedline.blocks.columns import Column
+from feedline.blocks.runs import ends_of, grouped
 from feedline.ops.formats import cells
 from feedline.ops.formats.fields import require_known
-from feedline.ops.formats.file_source import grouped
 from feedline.ops.formats.record_source import RecordSource
 from feedline.storage.copies import copy_path, local_copy, require_room
-from feedline.storage.index import Index, ends_of
+from feedline.storage.index import Index
 from feedline.storage.paths import File
 from feedline.storage.reading import ChunkCache, open_file, read_range
 from feedline.storage.requests import concurrently

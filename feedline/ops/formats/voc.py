@@ -9,13 +9,14 @@ from xml.parsers import expat
 import numpy as np
 
 from feedline.blocks.keys import Rng
+from feedline.blocks.runs import ends_of, span
 from feedline.common import settings
 from feedline.common.progress import Progress
 from feedline.ops.formats.image_files import AnnotatedImages, Decrypt
 from feedline.ops.formats.image_folder import IMAGE_EXTENSIONS
 from feedline.ops.transform import Transform
 from feedline.ops.transforms.vision.decode import encoded, load_image
-from feedline.storage.index import Index, cached_index, ends_of, pack_texts, span, text_at, texts
+from feedline.storage.index import Index, cached_index, pack_texts, text_at, texts
 from feedline.storage.paths import File, Location
 from feedline.storage.reading import read_whole
 from feedline.storage.requests import AT_ONCE, concurrently

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from feedline.blocks.keys import derive
+from feedline.blocks.runs import ends_of, grouped
 from feedline.common.errors import OpError
 from feedline.native._order import permute
 from feedline.ops.base import CannotMove, Lap, Mark, Part, Resume, Route, Size
-from feedline.ops.formats.file_source import FileSource, grouped
+from feedline.ops.formats.file_source import FileSource
 from feedline.ops.joins import Flag
 from feedline.ops.ordering.samplers import Order, Population, Shuffle, shuffled_by
 from feedline.ops.ordering.shard import Shard
-from feedline.storage.index import ends_of
 
 
 def _in_runs(level: Shuffle, counts: np.ndarray, key: int) -> Order:

@@ -1,7 +1,6 @@
 """What text transforms share."""
 
 import functools
-import hashlib
 import importlib
 import itertools
 import os
@@ -24,14 +23,6 @@ def library(name: str) -> Any:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(f"This needs the package {name}: pip install 'feedline[text]'.") from error
-
-
-def digest(*parts: Any) -> str:
-    """A short name for some buffers' content. A state's fingerprint sees it through a `repr`."""
-    made = hashlib.sha256()
-    for part in parts:
-        made.update(part)
-    return made.hexdigest()[:12]
 
 
 def read_lines(owner: str, path: PathLike, error: type[Exception] = RuntimeError) -> Iterator[str]:

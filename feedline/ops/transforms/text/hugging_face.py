@@ -14,10 +14,11 @@ import numpy as np
 
 from feedline.blocks.columns import Column
 from feedline.common.checks import DISTINCT, NOT_EMPTY, Positive
+from feedline.common.hashing import short_digest
 from feedline.native import _words
 from feedline.ops.transform import op
 from feedline.ops.transforms.general.columnar import Columnar
-from feedline.ops.transforms.text.common import MOST_WORDS, Lazy, cut, digest, library, spread, texts
+from feedline.ops.transforms.text.common import MOST_WORDS, Lazy, cut, library, spread, texts
 from feedline.ops.transforms.text.engine import Engine
 
 _Output = Literal["input_ids", "token_type_ids", "attention_mask"]
@@ -44,7 +45,7 @@ class TokenizerFile:
         return cls(backend.to_str())
 
     def __repr__(self) -> str:
-        return f"TokenizerFile({digest(self.content.encode())})"
+        return f"TokenizerFile({short_digest(self.content.encode())})"
 
     def to_plain(self) -> str:
         return self.content

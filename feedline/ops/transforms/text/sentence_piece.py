@@ -13,9 +13,10 @@ import numpy as np
 
 from feedline.blocks.columns import Column
 from feedline.common.checks import NOT_EMPTY, Name, PathLike, Positive, between, checked
+from feedline.common.hashing import short_digest
 from feedline.ops.transform import op
 from feedline.ops.transforms.general.columnar import Columnar
-from feedline.ops.transforms.text.common import Lazy, digest, library, read_lines, string_vector, texts
+from feedline.ops.transforms.text.common import Lazy, library, read_lines, string_vector, texts
 from feedline.ops.transforms.text.vocab import strings_of
 
 Coverage = Annotated[float, between(0.98, 1, RuntimeError)]
@@ -119,7 +120,7 @@ class SentencePieceVocab:
         Path(path, filename).write_bytes(vocab._model)
 
     def __repr__(self) -> str:
-        return f"SentencePieceVocab({digest(self._model)})"
+        return f"SentencePieceVocab({short_digest(self._model)})"
 
     def to_plain(self) -> str:
         """A JSON value that `from_plain` reads."""

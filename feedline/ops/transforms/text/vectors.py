@@ -10,8 +10,9 @@ from typing import Any, Self
 import numpy as np
 
 from feedline.common.checks import Count, PathLike, check, checked
+from feedline.common.hashing import short_digest
 from feedline.ops.transform import op
-from feedline.ops.transforms.text.common import Lazy, PerString, digest, read_lines
+from feedline.ops.transforms.text.common import Lazy, PerString, read_lines
 
 
 def _entries(owner: str, path: PathLike) -> Iterator[tuple[str, np.ndarray]]:
@@ -73,7 +74,7 @@ class Vectors(Lazy):
 
     @functools.cached_property
     def _digest(self) -> str:
-        return digest(json.dumps(self._tokens).encode(), self._table)
+        return short_digest(json.dumps(self._tokens).encode(), self._table)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self._tokens)} x {self._table.shape[1]}, {self._digest})"

@@ -12,9 +12,10 @@ import numpy as np
 
 from feedline.blocks import values
 from feedline.common.checks import INT32_MAX, Count, Names, PathLike, Positive, Rule, between, checked
+from feedline.common.hashing import short_digest
 from feedline.ops.transform import op
 from feedline.ops.transforms.general.columnar import numeric_name
-from feedline.ops.transforms.text.common import Lazy, PerString, digest, read_lines
+from feedline.ops.transforms.text.common import Lazy, PerString, read_lines
 
 Specials = Annotated[list[str] | None, Rule(lambda tokens: len(set(tokens)) == len(tokens), "not repeat a token")]
 FrequencyRange = Annotated[
@@ -153,7 +154,7 @@ class Vocab(Lazy):
 
     @functools.cached_property
     def _digest(self) -> str:
-        return digest(json.dumps(self._ids, sort_keys=True).encode())
+        return short_digest(json.dumps(self._ids, sort_keys=True).encode())
 
     def __repr__(self) -> str:
         return f"Vocab({len(self._ids)} tokens, {self._digest})"

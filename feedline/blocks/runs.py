@@ -1,0 +1,40 @@
+"""Consecutive runs of items, such as the rows of each file or the bytes of each string.
+
+Runs are described by their `ends`: 0, and then the position after each run. Runs of 3, 0 and 2 items have the ends
+[0, 3, 3, 5].
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+
+def ends_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
+    """The ends of runs with these lengths, as int64."""
+    counts = lengths if isinstance(lengths, np.ndarray) else np.fromiter(lengths, np.int64)
+    return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+
+
+def span(ends: np.ndarray, number: int) -> slice:
+    """The positions of one run: with the ends [0, 3, 3, 5], run 2 is `slice(3, 5)`."""
+    return slice(*ends[number : number + 2].tolist())
+
+
+def back_to_back(lengths: np.ndarray) -> np.ndarray:
+    """The start and the length of each run: the lengths [3, 0, 2] give [[0, 3], [3, 0], [3, 2]]."""
+    return np.stack([np.cumsum(lengths) - lengths, lengths], axis=1)
+
+
+def grouped(ends: np.ndarray, records: np.ndarray) -> tuple[list[tuple[int, np.ndarray]], np.ndarray]:
+    """Sort positions by the run that they lie in, so that each run is visited once.
+
+    Returns a (run, ascending positions within the run) pair for each run that has any, and the indices that put the
+    groups' joined results back in the order of `records`. With the ends [0, 3, 3, 5], the records [4, 0, 3] give the
+    groups (0, [0]) and (2, [0, 1]), and the indices [2, 0, 1].
+    """
+    order = np.argsort(records, kind="stable")
+    rising = records[order]
+    runs, firsts = np.unique(np.searchsorted(ends, rising, "right") - 1, return_index=True)
+    back = np.empty_like(order)
+    back[order] = np.arange(len(order))
+    return [(run, rows - ends[run]) for run, rows in zip(runs.tolist(), np.split(rising, firsts[1:]))], back
