@@ -2,9 +2,10 @@
 
 import json
 import os
-import uuid
 from pathlib import Path
 from typing import Any
+
+from feedline.storage.disk_cache import write_then_rename
 
 FORMAT, VERSION = "feedline-profile", 1
 REPORT = "report.html"
@@ -20,12 +21,9 @@ def world_size() -> int:
 
 def write(path: Path, text: str) -> Path:
     """All at once, because other ranks read the folder meanwhile."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-        return draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with write_then_rename(path) as file:
+        file.write(text.encode("utf-8", "backslashreplace"))
+    return path
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -1,11 +1,9 @@
-"""Unpacked copies, in the cache folder, of data that cannot be read in any order as it is stored.
+"""Unpacked copies, in the cache folder, of data that cannot be read in random order as it is stored.
 
-Each node makes a copy when it first needs it. A copy's name stands for its origin's path, then its size and time, and
-a new copy replaces those of earlier states of that file.
+Examples are a gzipped TFRecord file and a very large Parquet row group. Each node makes a copy when it first needs it.
+The copy is named after the original's path, size and modification time, so it is replaced when the original changes.
 """
 
-import fcntl
-import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,50 +11,38 @@ from typing import Any, BinaryIO
 
 from feedline.common import settings
 from feedline.common.hashing import digest_of
+from feedline.storage.disk_cache import UNPACKED, write_once
 from feedline.storage.paths import File
 from feedline.storage.reading import open_file
 
 _VERSION = 1
-_KEPT_FREE = 256 << 20
 _STEP = 1 << 20
 _WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 
 
 def copy_path(file: File, part: Any) -> Path:
-    name = f"{digest_of([file.store, file.path, part])}-{digest_of([_VERSION, file.size, file.time])}"
-    return settings.cache_folder() / "unpacked" / name
+    """Where a copy is, or would be. `part` tells the copies of one file apart, and must have a stable `repr`."""
+    return UNPACKED.path(digest_of([file.store, file.path, part]), digest_of([_VERSION, file.size, file.time]))
 
 
 def local_copy(file: File, part: Any, write: Callable[[BinaryIO], None]) -> Path:
-    """The path of what `write` makes of a part of a file. Processes that ask at once wait for the first."""
-    if (path := copy_path(file, part)).exists():
-        return path
-    path.parent.mkdir(parents=True, exist_ok=True)
-    origin = path.name.partition("-")[0]
-    partial = path.with_name(f"{origin}.partial")
-    with open(path.with_name(f"{origin}.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not path.exists():
-            for earlier in path.parent.glob(f"{origin}-*"):
-                earlier.unlink()
-            try:
-                with open(partial, "wb") as out:
-                    write(out)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+    """The path of a copy, which `write` makes if there is none. Processes that ask at once wait for the first."""
+    write_once(path := copy_path(file, part), write)
     return path
 
 
 def require_room(file: File, size: int) -> None:
-    """Stop a copy before it fills the disk."""
+    """Raise `OSError` if `size` more bytes of a copy of `file` would leave the disk nearly full."""
     folder = settings.cache_folder()
-    if shutil.disk_usage(folder).free < size + _KEPT_FREE:
+    if UNPACKED.room(folder) < size:
         raise OSError(f"{folder} has no room for an unpacked copy of {file}. Set FEEDLINE_CACHE_DIR to a larger disk.")
 
 
 def inflate(file: File, compression: str, advance: Callable[[int], None]) -> Iterator[bytes]:
-    """The contents of a compressed file in pieces of bounded size. It may be several streams in a row."""
+    """Decompress a GZIP or ZLIB file, in pieces of at most 4 MiB. The file may hold several streams in a row.
+
+    `advance` is called with each number of compressed bytes read.
+    """
     stream, offset = None, 0
     with open_file(file, 8 * _STEP) as packed:
         while data := packed.read(_STEP):

@@ -5,10 +5,7 @@ expose a torn one. Its name stands for the files' paths and the options; its arr
 the files' sizes and times. A file that changes therefore replaces its old index.
 """
 
-import contextlib
 import logging
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from feedline.blocks.runs import ends_of, span
-from feedline.common import settings
 from feedline.common.hashing import digest_of
+from feedline.storage.disk_cache import INDEXES, write_then_rename
 from feedline.storage.paths import File
 
 log = logging.getLogger("feedline")
@@ -40,14 +37,8 @@ def _load(path: Path, stamp: str) -> Index | None:
 def _store(path: Path, stamp: str, index: Index) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, partial = tempfile.mkstemp(".partial", dir=path.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                np.savez(file, _stamp=np.array(stamp), **index)  # type: ignore[arg-type]
-            os.replace(partial, path)
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(partial)
+        with write_then_rename(path, permissions=0o600) as file:
+            np.savez(file, _stamp=np.array(stamp), **index)  # type: ignore[arg-type]
     except OSError as error:
         log.info("The index %s cannot be kept: %s", path, error)
 
@@ -59,7 +50,7 @@ def cached_index(kind: str, version: int, files: Sequence[File], options: Any, b
     """
     name = digest_of([options, [(file.store, file.path) for file in files]])
     stamp = digest_of([FORMAT, version, [(file.size, file.time) for file in files]])
-    path = settings.cache_folder() / "indexes" / f"{kind}-{name}.npz"
+    path = INDEXES.path(f"{kind}-{name}.npz")
     if (index := _load(path, stamp)) is None:
         _store(path, stamp, index := build())
     return index

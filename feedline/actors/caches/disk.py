@@ -6,7 +6,6 @@ named `<time><random>-<CRC-32 of the file, in hex>.arrow`. Its first column is t
 
 import contextlib
 import logging
-import os
 import shutil
 import time
 import uuid
@@ -16,12 +15,12 @@ from pathlib import Path
 from feedline.actors.caches.memory import Holding, distinct_rows
 from feedline.blocks.block import Block
 from feedline.ops.cached import Segment
+from feedline.storage.disk_cache import ROWS, write_then_rename
 
 log = logging.getLogger("feedline")
 
-FOLDER = "rows-v1"
+FOLDER = ROWS.name
 _MOST_OPEN = 16_384  # Linux allows a process 65,530 mappings
-_LEFT_FREE = 2 << 30
 _verified: set[tuple[Path, int]] = set()
 
 
@@ -68,7 +67,7 @@ class FileShelf:
         return self._open.get(name)
 
     def _room(self) -> int:
-        free = shutil.disk_usage(self._folder).free - _LEFT_FREE
+        free = ROWS.room(self._folder)
         return min(free, self._limit - _bytes(self._folder.parent)) if self._limit else free
 
     def add(self, block: Block) -> None:
@@ -97,9 +96,9 @@ class FileShelf:
         with pa.ipc.new_file(sink, batch.schema) as writer:
             writer.write_batch(batch)
         data = sink.getvalue()
-        unfinished = self._folder / f"{time.time_ns():016x}{uuid.uuid4().hex[:8]}-{zlib.crc32(data):08x}.part"
-        unfinished.write_bytes(data)
-        os.replace(unfinished, unfinished.with_suffix(".arrow"))
+        name = f"{time.time_ns():016x}{uuid.uuid4().hex[:8]}-{zlib.crc32(data):08x}.arrow"
+        with write_then_rename(self._folder / name) as file:
+            file.write(data)
 
 
 def _bytes(folder: Path) -> int:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from feedline.api.pipeline_json.limits import LARGEST, TOO_DEEP, VERSION, requir
 from feedline.api.pipeline_json.reading import Builder, wanted_objects
 from feedline.api.pipeline_json.writing import Likeness, Names, Summary, Writer
 from feedline.common.checks import Count, PathLike, checked
+from feedline.storage.disk_cache import write_then_rename
 
 
 def _replace(path: Path, text: str) -> None:
@@ -22,14 +22,11 @@ def _replace(path: Path, text: str) -> None:
         path.write_text(text, "ascii")
         return
     path = path.resolve()
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     try:
-        draft.write_text(text, "ascii")
-        os.replace(draft, path)
+        with write_then_rename(path) as file:
+            file.write(text.encode("ascii"))
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def written(dataset: Dataset, path: PathLike) -> tuple[dict[str, Any], str]:
