@@ -1,4 +1,7 @@
-"""Paths, globs and URIs, and the files that they stand for. Local paths never load `pyarrow.fs`."""
+"""Finding files: from the paths, globs and URIs that users give to sorted lists of files.
+
+A store is whatever `pyarrow.fs` reaches by URI, such as an S3 bucket. Local paths never import `pyarrow.fs`.
+"""
 
 import fnmatch
 import functools
@@ -7,8 +10,9 @@ import os
 import posixpath
 import re
 import stat
+import sys
 import urllib.parse
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -17,6 +21,9 @@ from feedline.common.checks import NOT_EMPTY, PathLike
 from feedline.storage.requests import concurrently, retried
 
 Paths = PathLike | Annotated[Sequence[PathLike], NOT_EMPTY]
+# A file or folder that `Location.entries` found: its relative path, whether it is a folder, and in a store its
+# `pyarrow.fs.FileInfo`. It is a plain tuple because a data set may have millions.
+Entry = tuple[str, bool, Any]
 
 _URI = re.compile(r"([a-z][a-z0-9+.-]+)://([^/?]*)([^?]*)(\?.*)?", re.IGNORECASE | re.DOTALL)
 _WILD = re.compile(r"[*?[]")
@@ -32,7 +39,11 @@ def _connect(store: str) -> tuple[Any, str]:
 
 @dataclass(frozen=True)
 class Location:
-    """Where a file or folder is. `str()` of it is for messages: it shows no password and no options."""
+    """The place of a file or folder, on this machine or in a store. It need not exist.
+
+    `str()` of it is for messages, and shows no password and no options: "s3://key:secret@bucket/a?region=x" has the
+    path "/a", the store "s3://key:secret@bucket?region=x", and is shown as "s3://bucket/a".
+    """
 
     path: str  # absolute, on this machine or within the store
     store: str = field(default="", repr=False)  # the URI without its path, or "" for this machine
@@ -66,7 +77,7 @@ class Location:
         return self._info().type.name == "Directory" if self.store else os.path.isdir(self.path)
 
     def file(self) -> "File | None":
-        """The file here, as it is now, or None if there is none."""
+        """The regular file at this place, with its present size and time, or None if there is none."""
         if self.store:
             info = self._info()
             return File(self.path, self.store, info.size, info.mtime_ns or 0) if info.is_file else None
@@ -76,45 +87,71 @@ class Location:
             return None
         return File(self.path, "", status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
 
-    def walk(self, recursive: bool = True) -> list["File"]:
-        """The files under this folder that are not hidden, sorted."""
-        found = self._remote_files(recursive) if self.store else self._local_files(_DEEPEST if recursive else None)
-        return sorted(found, key=_by_path)
+    def entries(self, enter: Callable[[str], bool] | None = lambda name: True) -> Iterator[Entry]:
+        """Walk this folder depth first, in the order of the names' bytes, and leave out what is hidden.
 
-    def _local_files(self, depth: int | None) -> Iterator["File"]:
-        if depth == 0:
-            raise OSError(f"{self} is more than {_DEEPEST} folders deep; is there a loop of links?")
-        for inner in (self / name for name in os.listdir(self.path) if not is_hidden(name)):
-            if file := inner.file():
-                yield file
-            elif depth and inner.is_folder():
-                yield from inner._local_files(depth - 1)
+        A disk and a store give the same order: a, a/x.jpg, a-b, a-b/y.jpg, a.jpg. Of the folder's own subfolders, only
+        those whose name `enter` accepts are walked, and with None, none are. Links are followed.
 
-    def remote_entries(self, recursive: bool) -> Iterator[tuple[str, Any]]:
-        """The relative path and the `FileInfo` of the files and folders under this one that are not hidden."""
+        A disk is read with no `stat` call per file, so an entry that is no folder may be a pipe or a broken link.
+        A store is listed with one recursive request.
+        """
+        return self._store_entries(enter) if self.store else _disk_entries(self.path, "", enter)
+
+    def _store_entries(self, enter: Callable[[str], bool] | None) -> Iterator[Entry]:
         from pyarrow import fs
 
         filesystem, path = self.remote()
-        for info in retried(lambda: filesystem.get_file_info(fs.FileSelector(path, True, recursive))):
-            if not any(map(is_hidden, (below := info.path[len(path) + 1 :]).split("/"))):
-                yield below, info
+        selector = fs.FileSelector(path, allow_not_found=True, recursive=enter is not None)
+        listed = [(info.path[len(path) + 1 :], info) for info in retried(lambda: filesystem.get_file_info(selector))]
+        for below, info in sorted(listed, key=lambda pair: pair[0].split("/")):
+            top, *inner = names = below.split("/")
+            if not any(map(is_hidden, names)) and (not inner or (enter and enter(top))):
+                yield below, not info.is_file, info
 
-    def _remote_files(self, recursive: bool) -> Iterator["File"]:
-        for below, info in self.remote_entries(recursive):
-            if info.is_file:
-                yield File(posixpath.join(self.path, below), self.store, info.size, info.mtime_ns or 0)
+    def walk(self, recursive: bool = True) -> list["File"]:
+        """The regular files under this folder, with their sizes and times. Hidden ones are left out.
+
+        They are sorted by whole path, which is not the order of `entries`: a-b/y.jpg, a.jpg, a/x.jpg.
+        """
+        entries = self.entries() if recursive else self.entries(enter=None)
+        files = (self._listed_file(below, info) for below, is_folder, info in entries if not is_folder)
+        return sorted(filter(None, files), key=_by_path)
+
+    def _listed_file(self, below: str, info: Any) -> "File | None":
+        if not self.store:
+            return (self / below).file()
+        return File(posixpath.join(self.path, below), self.store, info.size, info.mtime_ns or 0)
 
 
 @dataclass(frozen=True)
 class File(Location):
-    """A file as it was when it was found."""
+    """A file, with the size and modification time that it had when it was found."""
 
     size: int = 0
     time: int = 0  # of its last change, in nanoseconds
 
     @property
     def stamp(self) -> int:
+        """A 64-bit hash of the size and time, by which a cache notices that the file has changed."""
         return derive(0, self.size, self.time)
+
+
+def _disk_entries(folder: str, prefix: str, enter: Callable[[str], bool] | None) -> Iterator[Entry]:
+    """`Location.entries` on a disk. `prefix` is the path of `folder` below the walk's root: "", "a/", "a/b/"."""
+    if prefix.count("/") > _DEEPEST:
+        raise OSError(f"{folder} is more than {_DEEPEST} folders deep; is there a loop of links?")
+    with os.scandir(folder) as found:
+        visible = [entry for entry in found if not is_hidden(entry.name)]
+    encoding, errors = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()  # `os.fsencode` is slower
+    for entry in sorted(visible, key=lambda entry: entry.name.encode(encoding, errors)):
+        try:
+            is_folder = entry.is_dir()
+        except NotADirectoryError:  # a broken link whose target leads through a file
+            is_folder = False
+        yield prefix + entry.name, is_folder, None
+        if is_folder and enter and (prefix or enter(entry.name)):
+            yield from _disk_entries(entry.path, f"{prefix}{entry.name}/", enter)
 
 
 def _by_path(file: Location) -> tuple[str, bytes]:
@@ -122,11 +159,12 @@ def _by_path(file: Location) -> tuple[str, bytes]:
 
 
 def is_hidden(name: str) -> bool:
+    """Whether listings skip this name: dot files, and the folder that macOS adds to archives."""
     return name.startswith(".") or name == "__MACOSX"
 
 
 def locate(path: PathLike) -> Location:
-    """A path or a URI. In a URI, `?` starts the store's options, and the path is taken as it is written."""
+    """Parse a path or a URI. In a URI, `?` starts the store's options, and the path is taken as it is written."""
     text = os.fsdecode(path)
     if not (uri := _URI.fullmatch(text)):
         return Location(os.path.abspath(os.path.expanduser(text)))
@@ -136,6 +174,7 @@ def locate(path: PathLike) -> Location:
 
 
 def _fits(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Whether a path matches a glob, both split at "/". The pattern "**" matches any number of names."""
     if patterns and patterns[0] == "**":
         return any(_fits(names[skipped:], patterns[1:]) for skipped in range(len(names) + 1))
     if not names or not patterns:
@@ -144,6 +183,7 @@ def _fits(names: Sequence[str], patterns: Sequence[str]) -> bool:
 
 
 def _matches(pattern: Location) -> list[File]:
+    """The files that match a glob. A folder that exists, such as "run [1]", is taken as a name and not a pattern."""
     folder = pattern
     while _WILD.search(folder.path) and not folder.is_folder():
         folder = folder.parent
@@ -172,9 +212,10 @@ def _expand(owner: str, place: Location, endings: tuple[str, ...]) -> list[File]
 
 
 def find_files(owner: str, paths: Paths, endings: tuple[str, ...] = ()) -> list[File]:
-    """The files that paths, globs and URIs stand for, sorted. `ValueError` if one of them stands for none.
+    """Expand paths, globs and URIs to a sorted list of files. `ValueError` if one of them matches no file.
 
-    A folder stands for the files under it whose names have one of the lower-case `endings`.
+    A folder expands to the files under it whose names have one of the lower-case `endings`. `owner` is the public
+    class or function that error messages name.
     """
     places = [locate(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     expand = functools.partial(_expand, owner, endings=endings)
@@ -197,5 +238,5 @@ def find_folder(owner: str, path: PathLike) -> Location:
 
 
 def local_paths(places: Sequence[Location]) -> list[str]:
-    """What `Op.paths` returns for a source that reads these."""
+    """The first and the last of a source's places, if they are local. This is its value for `Op.paths`."""
     return [place.path for place in (*places[:1], *places[-1:]) if not place.store]

@@ -10,7 +10,7 @@ from support import check_contract, digests, rows, write_photos
 import feedline as ds
 from feedline.ops.formats import lines
 from feedline.storage import reading, requests
-from feedline.storage.paths import find_file, find_files
+from feedline.storage.paths import find_file, find_files, locate
 
 # ruff: noqa: F811
 
@@ -101,6 +101,12 @@ def test_globs_on_s3(copy):
     assert names("text/*.csv") == names("*/[ab].csv") == names("**/*.csv") == ["a.csv", "b.csv"]
     with pytest.raises(ValueError, match=r"no file matches s3://bucket\d+/data/\*\.csv\.$"):
         names("*.csv")
+
+
+@pytest.mark.parametrize("enter", [None, bool, "class0".__eq__], ids=["no folder", "all", "one"])
+def test_a_store_is_walked_as_a_disk_is(data, copy, enter):
+    stored, local = (list(locate(root).entries(enter)) for root in (copy("photos"), data / "photos"))
+    assert [entry[:2] for entry in stored] == [entry[:2] for entry in local]
 
 
 def test_a_manifest_may_name_objects_in_its_bucket(tmp_path, bucket):

@@ -142,3 +142,21 @@ def test_progress_shows_only_on_a_terminal_and_only_for_a_long_pass(monkeypatch,
         run(0.5)
         run(5)
         assert output.read(1000).startswith(b"\rIndexing: 25%, 2 of 8 MB, 5 s")
+
+
+def test_a_walk_goes_by_name_and_a_list_of_files_by_whole_path(tmp_path):
+    for name in ("a/x", "a/deep/z", "a-b/y", "a.jpg", ".git/config"):
+        write(tmp_path / name, "x")
+    (tmp_path / "broken").symlink_to("a.jpg/nothing")
+    root = locate(tmp_path)
+
+    def paths(entries):
+        return " ".join(path + "/" if is_folder else path for path, is_folder, _ in entries)
+
+    assert paths(root.entries()) == "a/ a/deep/ a/deep/z a/x a-b/ a-b/y a.jpg broken"
+    assert paths(root.entries(lambda name: name == "a")) == "a/ a/deep/ a/deep/z a/x a-b/ a.jpg broken"
+    assert [file.name for file in root.walk()] == ["y", "a.jpg", "z", "x"]
+    assert [file.name for file in root.walk(recursive=False)] == ["a.jpg"]
+    (tmp_path / "a" / "loop").symlink_to(".")
+    with pytest.raises(OSError, match="loop of links"):
+        root.walk()

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,12 @@ import numpy as np
 from feedline.common.hashing import array_digest
 from feedline.ops.base import Lap
 from feedline.ops.formats.image_files import Decrypt, ImageFiles
-from feedline.storage.paths import Location, is_hidden
+from feedline.storage.paths import Location
 
 IMAGE_EXTENSIONS = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm",
     ".pnm", ".avif", ".jp2",
 )  # fmt: skip
-_DEEPEST = 32
-
-
-def _visible(folder: str) -> list[os.DirEntry[str]]:
-    with os.scandir(folder) as entries:
-        shown = [entry for entry in entries if not is_hidden(entry.name)]
-    return sorted(shown, key=lambda entry: os.fsencode(entry.name))
 
 
 class Listing:
@@ -33,38 +26,28 @@ class Listing:
         self.prefix = os.path.join(root.path, "")
         self.classes: dict[str, int] | None = None
 
-    def _files(self, folder: str, depth: int) -> Iterator[bytes]:
-        if depth > _DEEPEST:
-            raise OSError(f"{folder} is more than {_DEEPEST} folders deep; is there a loop of links?")
-        for entry in _visible(folder):
-            if entry.is_dir():
-                yield from self._files(entry.path, depth + 1)
-            elif entry.name.lower().endswith(self.extensions):
-                yield os.fsencode(entry.path[len(self.prefix) :])
-
-    def _folders(self) -> dict[str, Iterable[bytes]]:
-        """The files of each subfolder. A store gives them in the same order as a disk."""
-        if not self.root.store:
-            return {entry.name: self._files(entry.path, 1) for entry in _visible(self.prefix) if entry.is_dir()}
-        folders: dict[str, Any] = {}
-        for path, info in sorted(self.root.remote_entries(True), key=lambda entry: entry[0].split("/")):
-            if "/" in path or not info.is_file:
-                files = folders.setdefault(path.partition("/")[0], [])
-                files += [os.fsencode(path)] * (info.is_file and path.lower().endswith(self.extensions))
-        return folders
+    def _subfolders(self) -> Iterator[tuple[str, list[bytes]]]:
+        """The name of each subfolder, and the relative paths of the images under it. Unwanted ones are not walked."""
+        entries = self.root.entries(self.given.__contains__) if self.given else self.root.entries()
+        # Files that lie beside the subfolders have no class.
+        inside = ((path, is_folder) for path, is_folder, _ in entries if is_folder or "/" in path)
+        for name, group in itertools.groupby(inside, lambda entry: entry[0].partition("/")[0]):
+            files = (path for path, is_folder in group if not is_folder)
+            yield name, [os.fsencode(path) for path in files if path.lower().endswith(self.extensions)]
 
     def load(self) -> dict[str, int]:
         """List the files if that is not done yet. Returns the label of each class."""
         if self.classes is not None:
             return self.classes
-        folders = self._folders()
-        classes = self.given or {name: label for label, name in enumerate(folders)}
+        classes = self.given or {}
         blob, lengths, labels = bytearray(), [np.zeros(1, np.int64)], [np.zeros(0, np.int32)]
-        for name in filter(classes.__contains__, folders):
-            paths = list(folders[name])
-            blob += b"".join(paths)
-            lengths.append(np.fromiter(map(len, paths), np.int64, len(paths)))
-            labels.append(np.full(len(paths), classes[name], np.int32))
+        for name, paths in self._subfolders():
+            if not self.given:
+                classes[name] = len(classes)
+            if name in classes:
+                blob += b"".join(paths)
+                lengths.append(np.fromiter(map(len, paths), np.int64, len(paths)))
+                labels.append(np.full(len(paths), classes[name], np.int32))
         if not blob:
             among = f" among {list(itertools.islice(classes, 8))}" if self.given else ""
             raise OSError(
