@@ -8,13 +8,13 @@ import numpy as np
 
 from feedline.blocks import values
 from feedline.blocks.columns import Column
-from feedline.blocks.runs import ends_of, grouped, span
+from feedline.blocks.runs import ends_of
 from feedline.native._lines import RowScanner
 from feedline.ops.formats.file_source import FileSource
 from feedline.storage.index import Index
 from feedline.storage.paths import File
-from feedline.storage.reading import ChunkCache, open_file, read_range, read_ranges
-from feedline.storage.requests import concurrently
+from feedline.storage.reading import open_file, read_range, read_ranges
+from feedline.storage.spans import SpanReader, Spans
 
 LONGEST_ROW = 256 << 20
 _BLOCK = 1 << 20  # the bytes that are scanned at a time, and about those in a chunk of a remote file
@@ -42,7 +42,7 @@ def _codec(file: File, encoding: str) -> tuple[str, int]:
         if not marked.startswith(encoding):
             raise ValueError(f'{file} is marked as {marked}, not {encoding}. Pass encoding="{marked[:6]}".')
         return marked, len(_MARKS[marked])
-    codec = encoding + "-le" * (encoding in ("utf-16", "utf-32"))
+    codec = f"{encoding}-le" if encoding in ("utf-16", "utf-32") else encoding
     if head.decode(codec, "replace").count("\0") > max(2, len(head) // 4):
         raise ValueError(f'{file} is not {encoding} text: it is full of NULs. If it is UTF-16, pass encoding="utf-16".')
     return codec, 0
@@ -59,7 +59,7 @@ class Lines(FileSource):
     def __init__(self, files: Sequence[File], encoding: str) -> None:
         super().__init__(files)
         self.encoding = as_encoding(self.name, encoding)
-        self._fetched = ChunkCache(2 * self.window * _BLOCK)
+        self._reader = SpanReader(2 * self.window * _BLOCK)
 
     def parse(self, lines: list[str]) -> Sequence[Column]:
         """The columns of some rows."""
@@ -140,43 +140,20 @@ class Lines(FileSource):
         found = read_ranges(file, index["starts"][rows], index["lengths"][rows])
         return [row.decode(str(index["codec"]), "replace") for row in found]
 
-    def _bytes(self, number: int, rows: np.ndarray) -> list[bytes]:
-        """The bytes of ascending rows of one file."""
+    def _spans(self, number: int) -> Spans:
+        """Where the rows of one file lie, without its header."""
         file, index = self.catalog.files[number], self.catalog.indexes[number]
-        starts, lengths = index["starts"][int(index["first"]) :], index["lengths"][int(index["first"]) :]
-
-        def stretch(first: int, last: int) -> tuple[int, bytes]:
-            start = int(starts[first])
-            return start, read_range(file, start, int(starts[last] + lengths[last]) - start)
-
-        def cut(start: int, data: bytes, picked: np.ndarray) -> list[bytes]:
-            offsets = starts[picked] - start
-            return [data[at:end] for at, end in zip(offsets.tolist(), (offsets + lengths[picked]).tolist())]
-
-        if not file.store:
-            if starts[rows[-1]] - starts[rows[0]] < min(4096 * len(rows), 16 * _BLOCK):
-                return cut(*stretch(rows[0], rows[-1]), rows)
-            return read_ranges(file, starts[rows], lengths[rows])
-        ends = ends_of(index["chunks"])
-
-        def from_chunk(group: tuple[int, np.ndarray]) -> list[bytes]:
-            inside = span(ends, group[0])
-            chunk = self._fetched.get((number, group[0]), lambda: stretch(inside.start, inside.stop - 1), _weight)
-            return cut(*chunk, group[1] + inside.start)
-
-        return [row for part in concurrently(from_chunk, grouped(ends, rows)[0]) for row in part]
+        body = slice(int(index["first"]), None)
+        chunk_ends = ends_of(index["chunks"]) if file.store else None
+        return Spans(file, index["starts"][body], index["lengths"][body], chunk_ends)
 
     def read_block(self, records: np.ndarray) -> Sequence[Column]:
         def read(number: int, rows: np.ndarray) -> list[str]:
-            return self.decoded(self.catalog.indexes[number], self._bytes(number, rows))
+            return self.decoded(self.catalog.indexes[number], self._reader.read(self._spans(number), rows))
 
         parts, back = self.by_file(records, read)
         lines = [line for part in parts for line in part]
         return self.parse([lines[at] for at in back.tolist()])
-
-
-def _weight(chunk: tuple[int, bytes]) -> int:
-    return len(chunk[1])
 
 
 class TextFile(Lines):

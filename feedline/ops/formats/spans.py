@@ -1,20 +1,19 @@
 """Sources whose rows are runs of bytes at known places in their files."""
 
 import functools
-import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
 from feedline.blocks.runs import back_to_back, ends_of, grouped
-from feedline.native import _records
 from feedline.ops.formats.record_source import RecordSource
 from feedline.storage.copies import inflate, local_copy, require_room
 from feedline.storage.index import Index
 from feedline.storage.paths import File, Location
-from feedline.storage.reading import ChunkCache, read_range, read_ranges
+from feedline.storage.reading import read_range
 from feedline.storage.requests import concurrently
+from feedline.storage.spans import SpanReader, Spans
 
 Advance = Callable[[int], None]
 Scanner = Callable[[np.ndarray, int, int], tuple[np.ndarray, list[bytes], int, int]]
@@ -56,7 +55,7 @@ class SpanSource(RecordSource):
 
     def __init__(self, files: Sequence[File], wanted: Sequence[str]) -> None:
         super().__init__(files, wanted)
-        self._cache = ChunkCache(4 * self.window * _CHUNK)
+        self._reader = SpanReader(4 * self.window * _CHUNK)
         self.cost = 1e-4 if self.remote else self.cost
 
     def scan(self, file: File, advance: Advance) -> Index:
@@ -108,45 +107,24 @@ class SpanSource(RecordSource):
     def origin(self, record: int) -> str:
         number, row = self.where_is(record)
         file, offset = self.catalog.files[number], self.catalog.indexes[number]["spans"][row, 0, 0]
-        return f"{file}, offset {offset}{' when unpacked' * bool(self.compression(file))}"
+        return f"{file}, offset {offset} when unpacked" if self.compression(file) else f"{file}, offset {offset}"
 
     def fetch(self, records: np.ndarray, lane: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """A buffer with the rows' bytes, and the span of each row within it."""
         groups, back = grouped(self.catalog.ends, records)
-        spans = joined([self.catalog.indexes[number]["spans"][rows, lane] for number, rows in groups])
-        places, ends = back_to_back(spans[:, 1]), ends_of(len(rows) for _, rows in groups).tolist()
-        data = np.empty(spans[:, 1].sum(), np.uint8)
+        lengths = joined([self.catalog.indexes[number]["spans"][rows, lane] for number, rows in groups])[:, 1]
+        places, ends = back_to_back(lengths), ends_of(len(rows) for _, rows in groups).tolist()
+        data = np.empty(lengths.sum(), np.uint8)
 
         def fill(group: int) -> None:
-            (number, rows), mine = groups[group], slice(*ends[group : group + 2])
-            file = self._plain(self.catalog.files[number])
-            if not file.store:
-                _read_local(file, spans[mine, 0], data, places[mine])
-                return
-            parts: Any = self._chunk_parts(number, rows, lane) if self._by_chunk else read_ranges(file, *spans[mine].T)
-            found = np.frombuffer(b"".join(parts), np.uint8)
-            data[places[mine.start, 0] :][: len(found)] = found
+            number, rows = groups[group]
+            self._reader.read_into(self._spans(number, lane), rows, data, places[ends[group] : ends[group + 1]])
 
         concurrently(fill, range(len(groups)), 8 if self.remote else 1)
         return data, places[back]
 
-    def _chunk_parts(self, number: int, rows: np.ndarray, lane: int) -> list[np.ndarray]:
-        file, index = self.catalog.files[number], self.catalog.indexes[number]
-
-        def part(group: tuple[int, np.ndarray]) -> np.ndarray:
-            chunk, inside = group
-            spans = index["spans"][slice(*index["chunks"][chunk : chunk + 2]), lane]
-            start, stop = int(spans[:, 0].min()), int(spans.sum(axis=1).max())
-            whole = self._cache.get((number, chunk, lane), lambda: read_range(file, start, stop - start))
-            out = np.empty(spans[inside, 1].sum(), np.uint8)
-            _records.gather(np.frombuffer(whole, np.uint8), spans[inside] - [start, 0], out)
-            return out
-
-        return concurrently(part, grouped(index["chunks"], rows)[0])
-
-
-def _read_local(file: File, offsets: np.ndarray, data: np.ndarray, places: np.ndarray) -> None:
-    with open(file.path, "rb", buffering=0) as local:
-        if (size := os.fstat(local.fileno()).st_size) != file.size:
-            raise ValueError(f"the file has changed since it was indexed: it had {file.size:,} bytes and has {size:,}.")
-        _records.read_spans(local.fileno(), offsets, data, places)
+    def _spans(self, number: int, lane: int) -> Spans:
+        """Where one lane of a file's rows lies. A compressed file is unpacked now, unless this node has a copy."""
+        file, index = self._plain(self.catalog.files[number]), self.catalog.indexes[number]
+        chunk_ends = index["chunks"] if file.store and self._by_chunk else None
+        return Spans(file, index["spans"][:, lane, 0], index["spans"][:, lane, 1], chunk_ends, lane)
