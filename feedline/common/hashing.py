@@ -27,5 +27,5 @@ def array_digest(array: np.ndarray) -> str:
 
 
 def short_digest(*buffers: Any) -> str:
-    """Hash bytes and arrays to 12 digits, which is short enough to show in a `repr`."""
-    return digest_of(buffers)[:12]
+    """Hash bytes and contiguous arrays to 12 digits, which is short enough to show in a `repr`."""
+    return digest_of(map(memoryview, buffers))[:12]
