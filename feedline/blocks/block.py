@@ -92,6 +92,12 @@ class Block:
         return Block(joined, np.concatenate([part.tags for part in parts]), error, gaps)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from feedline.blocks import arrow
+        from feedline.blocks import arrow  # not at the top, so that `import feedline` does not load pyarrow
 
-        return arrow.unpack, arrow.pack(self)
+        return _unpickled, (*arrow.pack(self.columns, self.tags), self.error, self.gaps)
+
+
+def _unpickled(batch: Any, rest: dict[str, Column | None], error: Fault | None, gaps: Sequence[int]) -> Block:
+    from feedline.blocks import arrow
+
+    return Block(*arrow.unpack(batch, rest), error, gaps)

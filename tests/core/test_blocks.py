@@ -12,6 +12,7 @@ from support import digest, firsts, rows
 
 import feedline as ds
 from feedline.blocks import arrow, columns, values
+from feedline.blocks.arrow import cells
 from feedline.blocks.block import Block
 
 DTYPES = st.sampled_from(["bool", "i1", "u2", "i4", "u8", "f2", "f4", "f8", "c8"])
@@ -58,6 +59,62 @@ def test_arrow_types():
     assert arrow.to_arrow(values.text([b"a"])).type == pa.large_binary()
     ragged = arrow.to_arrow([np.arange(2), np.arange(3)])
     assert ragged.to_pylist() == [{"data": [0, 1], "shape": [2]}, {"data": [0, 1, 2], "shape": [3]}]
+
+
+SHAPED = "struct<data: large_list<item: {}>, shape: large_list<item: int64>>"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shapes", "transport", "stream", "parquet"),
+    [
+        ("i2", [(), ()], "int16", "int16", "int16"),
+        ("i2", [(2,), (2,)], "extension<arrow.fixed_shape_tensor", *["large_list<item: int16>"] * 2),
+        ("i2", [(2,), (0,)], SHAPED.format("int16"), *["large_list<item: int16>"] * 2),
+        ("i2", [(1, 2), (3, 1)], *[SHAPED.format("int16")] * 3),
+        ("u1", [(2,), (3,)], SHAPED.format("uint8"), "large_list<item: uint8>", "struct<bytes: large_binary, path"),
+        ("u1", [(1, 2), (3, 1)], *[SHAPED.format("uint8")] * 2, "struct<data: large_binary, shape"),
+        ("S1", [(0,), (0,)], SHAPED.format("large_binary"), *["large_list<item: large_binary>"] * 2),
+    ],
+)
+def test_the_three_layouts(dtype, shapes, transport, stream, parquet):
+    column = [np.ones(shape, dtype) for shape in shapes]
+    assert str(arrow.to_arrow(column).type).startswith(transport)
+    assert str(arrow.record_batch(["x"], [column], None, False)["x"].type) == stream
+    saved = cells.from_rows(column)
+    assert str(saved.type).startswith(parquet)
+    (leaf,) = cells.leaves(saved.type, ("x",))
+    assert seen(cells.to_column(pa.record_batch({"x": saved}), leaf)) == seen(column)
+
+
+def test_a_record_batch_of_a_stream_keeps_or_is_cast_to_a_schema():
+    names, grids = ["n", "grid", "dict"], np.arange(4, dtype=np.float32).reshape(2, 1, 2)
+    given_columns = [np.arange(2), grids, [{"s": values.text(text)} for text in "ab"]]
+    first = arrow.record_batch(names, given_columns, None, False)
+    assert first.to_pylist()[1] == {"n": 1, "grid": {"data": [2, 3], "shape": [1, 2]}, "dict": {"s": "b"}}
+    assert np.shares_memory(first["grid"].field("data").values.to_numpy(), grids)
+    assert arrow.record_batch(names, given_columns, first.schema, False) == first
+    wanted = pa.schema(
+        {"n": pa.int8(), "grid": pa.fixed_shape_tensor(pa.float32(), (1, 2)), "dict": first["dict"].type}
+    )
+    asked = arrow.record_batch(names, given_columns, wanted, True)
+    assert asked.schema == wanted and asked["grid"].to_numpy_ndarray().tolist() == grids.tolist()
+
+
+@pytest.mark.parametrize(
+    ("column", "wanted", "cast", "words"),
+    [
+        (np.arange(2), pa.int8(), False, r'"x" is int8, and rows from one of int64 of shape \(\) on do not fit'),
+        (np.zeros((2, 3)), pa.fixed_shape_tensor(pa.float32(), [3]), True, "float64 of shape .* do not fit"),
+        (np.zeros((2, 3), "c8"), pa.fixed_shape_tensor(pa.float32(), [3]), True, "complex64 of shape .* do not fit"),
+        ([np.zeros(1), np.zeros((1, 1))], None, False, '"x" must hold arrays of one type and rank'),
+        ([{"who": {1}}], None, False, '"x.who" must hold arrays .* holds set'),
+        (np.zeros(2, "c8"), None, False, '"x" holds complex64, which has no Arrow type'),
+        (values.text(["\udc80"]), None, False, '"x" holds string, which has no Arrow type'),
+    ],
+)
+def test_a_record_batch_names_the_column_that_does_not_fit(column, wanted, cast, words):
+    with pytest.raises(ds.OpError, match=f"^Arrow stream: column .*{words}"):
+        arrow.record_batch(["x"], [column], wanted and pa.schema({"x": wanted}), cast)
 
 
 def test_nul_bytes_survive(host):

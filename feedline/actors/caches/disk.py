@@ -39,7 +39,7 @@ def _read(path: Path, verify: bool) -> Block | None:
             _verified.add(version)
         batch = pa.ipc.open_file(data).get_batch(0)
         batch.validate()
-        return arrow.unpack(batch, dict.fromkeys(batch.schema.names[1:] if verify else ()), None, ())
+        return Block(*arrow.unpack(batch, dict.fromkeys(batch.schema.names[1:] if verify else ())))
     except (OSError, ValueError, AttributeError, pa.ArrowException):
         with contextlib.suppress(OSError):
             path.unlink()
@@ -89,7 +89,7 @@ class FileShelf:
 
         from feedline.blocks import arrow
 
-        batch, rest, *_ = arrow.pack(block)
+        batch, rest = arrow.pack(block.columns, block.tags)
         if others := [name for name, column in rest.items() if column is not None]:
             raise ValueError(f'column "{others[0]}" holds dicts or mixed types, which a spilled cache cannot store.')
         sink = pa.BufferOutputStream()

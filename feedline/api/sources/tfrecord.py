@@ -6,8 +6,9 @@ from feedline.api.cache import DatasetCache
 from feedline.api.pipeline import recorded
 from feedline.api.sources.arguments import SamplerLike
 from feedline.api.sources.files import FilesDataset
+from feedline.blocks.fields import Field
 from feedline.common.checks import Count, Names, PathLike, Positive, as_names
-from feedline.ops.formats.fields import Field, require_known
+from feedline.ops.formats.record_source import require_known
 from feedline.ops.formats.tfrecord import TFRecords
 from feedline.ops.ordering.samplers import Shuffle
 from feedline.ops.schema import Schema, as_schema

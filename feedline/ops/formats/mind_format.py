@@ -10,9 +10,9 @@ import numpy as np
 
 from feedline.blocks import values
 from feedline.blocks.columns import Column
+from feedline.blocks.fields import Field
 from feedline.blocks.runs import span
 from feedline.native import _records
-from feedline.ops.formats.fields import Field
 from feedline.ops.formats.spans import Advance, joined, walk
 from feedline.storage.paths import File
 from feedline.storage.reading import read_range

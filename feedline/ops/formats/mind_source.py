@@ -10,9 +10,10 @@ import numpy as np
 
 from feedline.blocks.block import PADDING, SOURCE, Block
 from feedline.blocks.columns import Column
+from feedline.blocks.fields import filled
 from feedline.ops.context import Context
-from feedline.ops.formats.fields import filled, require_known
 from feedline.ops.formats.mind_format import BLOB, RAW, Layout, layout_of, locate_rows, read_header
+from feedline.ops.formats.record_source import require_known
 from feedline.ops.formats.spans import Advance, SpanSource
 from feedline.storage.index import Index
 from feedline.storage.paths import File, Paths, find_files, locate

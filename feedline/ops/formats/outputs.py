@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline.blocks import columns, values
-from feedline.ops.formats import cells, tfrecord
+from feedline.blocks.arrow import cells
+from feedline.ops.formats import tfrecord
 from feedline.ops.formats.mind_format import HEADER_SIZES, PAGE_SIZES, Layout, set_names
 from feedline.ops.formats.mind_writer import MindFile, new_header
 

@@ -51,3 +51,10 @@ class RecordSource(FileSource):
                 parts.append(part.reshape(-1))
             self._labels[column] = np.concatenate(parts) if parts else np.arange(0)
         return self._labels[column]
+
+
+def require_known(wanted: Sequence[str], known: Sequence[str], argument: str, holder: str) -> None:
+    """Raise `ValueError` for a wanted column that is unknown. `holder` is a phrase such as "the files have"."""
+    for name in wanted:
+        if name not in known:
+            raise ValueError(f'{argument} names "{name}", but {holder} only {list(known)}.')

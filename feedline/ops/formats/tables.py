@@ -12,11 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline.blocks import columns
+from feedline.blocks.arrow import cells
 from feedline.blocks.columns import Column
 from feedline.blocks.runs import ends_of, grouped
-from feedline.ops.formats import cells
-from feedline.ops.formats.fields import require_known
-from feedline.ops.formats.record_source import RecordSource
+from feedline.ops.formats.record_source import RecordSource, require_known
 from feedline.storage.copies import copy_path, local_copy, require_room
 from feedline.storage.index import Index
 from feedline.storage.paths import File

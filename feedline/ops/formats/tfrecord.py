@@ -8,9 +8,10 @@ import numpy as np
 
 from feedline.blocks import columns, memory, values
 from feedline.blocks.columns import Column
+from feedline.blocks.fields import Field, filled
 from feedline.blocks.runs import ends_of
 from feedline.native import _records
-from feedline.ops.formats.fields import Field, filled, require_known
+from feedline.ops.formats.record_source import require_known
 from feedline.ops.formats.spans import Advance, SpanSource, joined, walk
 from feedline.storage.index import Index
 from feedline.storage.paths import File

@@ -13,8 +13,9 @@ import numpy as np
 
 from feedline.blocks import values
 from feedline.blocks.columns import Column
+from feedline.blocks.fields import Field, filled
 from feedline.native import _records
-from feedline.ops.formats.fields import Field, filled, require_known
+from feedline.ops.formats.record_source import require_known
 from feedline.ops.formats.spans import Advance, SpanSource, joined, walk
 from feedline.storage.index import Index, pack_texts, text_at
 from feedline.storage.paths import File, is_hidden

@@ -1,12 +1,12 @@
-"""The mapping between the columns of Parquet and Arrow files and pipeline values.
+"""The columns of Parquet and Arrow files: reading those of any writer, and making those that `save` writes.
 
-| Arrow | Value |
-|---|---|
-| numbers, booleans, times, strings, binary | 0-d; decimals become float64 |
-| lists, nested to any depth, and `fixed_shape_tensor` | an array with an axis per level |
-| `struct<bytes, path>`, as Hugging Face stores images | the bytes, as 1-D uint8 |
-| `struct<data, shape>` | the flat `data` in that shape; binary data is uint8 |
-| any other struct, also inside lists | a column per field, named `outer.inner` |
+Reading accepts the `PARQUET` layout and more:
+
+- Numbers, booleans, times, strings and binary become 0-d values. Decimals become float64.
+- Lists, nested to any depth, and `fixed_shape_tensor` become an array with an axis per level.
+- `struct<bytes, path>`, as Hugging Face stores images, becomes the bytes, as 1-d uint8.
+- `struct<data, shape>` becomes the flat `data` in that shape. Binary data is uint8.
+- Any other struct, also inside lists, becomes a column per field, named `outer.inner`.
 """
 
 import math
@@ -17,17 +17,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.blocks import arrow, values
+from feedline.blocks import values
+from feedline.blocks.arrow.arrays import PARQUET, TEXT, build, split_rows
 from feedline.blocks.columns import Column
-from feedline.ops.formats.fields import Field, filled, reshaped
+from feedline.blocks.fields import Field, filled, reshaped
 
-_FILE = pa.struct([("bytes", pa.large_binary()), ("path", pa.large_string())])
-_TEXT = {pa.large_string(): "string", pa.large_binary(): "bytes"}
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 class Leaf(NamedTuple):
-    """A pipeline column: the fields that lead to it, and its type and rank. `field` is None if it has no array form."""
+    """A pipeline column within a file's schema. The column "box.x" has the `path` ("box", "x").
+
+    `field` has its type and rank, or is None if it has no array form. `default` stands in for nulls. Saved states hold
+    a hash of the `repr`, so the names of the class and of its members must not change.
+    """
 
     path: tuple[str, ...]
     field: Field | None
@@ -35,7 +38,10 @@ class Leaf(NamedTuple):
 
 
 def plain(kind: pa.DataType) -> pa.DataType:
-    """The type without its choices of storage, so that files can be compared and their rows joined."""
+    """An Arrow type without its choices of storage, so that files can be compared and their rows joined.
+
+    For example, `string`, `string_view` and a dictionary of strings all become `large_string`.
+    """
     if isinstance(kind, pa.FixedShapeTensorType):
         return kind
     if isinstance(kind, pa.BaseExtensionType):
@@ -72,12 +78,13 @@ def _is_shaped(kind: pa.DataType) -> bool:
 def _type_name(kind: pa.DataType) -> str | None:
     if pa.types.is_null(kind):
         return "float64"
-    if kind in _TEXT or pa.types.is_nested(kind) or pa.types.is_time(kind) or pa.types.is_interval(kind):
-        return _TEXT.get(kind)
+    if kind in TEXT or pa.types.is_nested(kind) or pa.types.is_time(kind) or pa.types.is_interval(kind):
+        return TEXT.get(kind)
     return pa.array([], kind).to_numpy(zero_copy_only=False).dtype.name
 
 
 def leaves(kind: pa.DataType, path: tuple[str, ...], rank: int = 0) -> Iterator[Leaf]:
+    """The pipeline columns within a `plain` type, which lies at `path` and inside `rank` levels of lists."""
     name = ".".join(path)
     if isinstance(kind, pa.FixedShapeTensorType):
         in_order = list(kind.permutation or ()) == sorted(kind.permutation or ())
@@ -107,6 +114,7 @@ def default_of(field: Field, given: Any) -> np.ndarray:
 
 
 def _flat(array: pa.Array, field: Field) -> np.ndarray:
+    """A flat Arrow array in NumPy. A null becomes NaN among floats, and is refused otherwise."""
     if array.null_count and not field.type.startswith("float"):
         raise ValueError(f'"{field.name}" holds a null. Pass defaults={{"{field.name}": ...}} to fill in whole values.')
     return (array.cast(pa.float64()) if array.type == pa.null() else array).to_numpy(zero_copy_only=False)
@@ -119,6 +127,7 @@ def _file_bytes(array: pa.Array, field: Field) -> pa.Array:
 
 
 def _byte_spans(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The data of a `large_binary` array, and the offset and size of each value within it."""
     _, offsets, data = array.buffers()
     ends = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
     return np.frombuffer(data or b"", np.uint8), np.stack([ends[:-1], np.diff(ends)], axis=1)
@@ -138,6 +147,10 @@ def _shaped(array: pa.Array, field: Field) -> Column:
 
 
 def _nested(array: pa.Array, path: Sequence[str], field: Field) -> Column:
+    """Descend through lists and the struct fields in `path`. Each level of lists adds an axis to the rows' shapes.
+
+    Rows may differ in shape, but the lists within one row must be even: [[1, 2], [3]] is refused.
+    """
     rows, sizes = len(array), []
     counts = np.ones(rows, np.int64)  # the items that each row has at the present level
     while True:
@@ -163,13 +176,11 @@ def _nested(array: pa.Array, path: Sequence[str], field: Field) -> Column:
     shapes = np.array(sizes, np.int64).reshape(-1, rows).T
     if (shapes == shapes[0]).all():
         return reshaped(flat, (rows, *shapes[0].tolist()), field.type)
-    ends = np.cumsum(counts).tolist()
-    return [
-        reshaped(flat[end - math.prod(shape) : end], shape, field.type) for end, shape in zip(ends, shapes.tolist())
-    ]
+    return split_rows(flat, shapes.tolist(), field.type)
 
 
 def to_column(batch: pa.RecordBatch, leaf: Leaf) -> Column:
+    """Read one pipeline column from a record batch of `plain` types."""
     array, path, field = batch.column(leaf.path[0]), leaf.path[1:], leaf.field
     assert field is not None
     while path and isinstance(array.type, pa.StructType):
@@ -189,21 +200,7 @@ def to_column(batch: pa.RecordBatch, leaf: Leaf) -> Column:
 
 
 def from_rows(rows: Sequence[np.ndarray]) -> pa.Array:
-    """Values of one type and rank as an Arrow array, whose type depends on nothing else."""
-    kind, rank = values.kind(rows[0]), rows[0].ndim
-    if kind == "uint8" and rank:
-        data = pa.array([row.tobytes() for row in rows], pa.large_binary())
-        if rank == 1:
-            return pa.StructArray.from_arrays([data, pa.nulls(len(rows), pa.large_string())], fields=list(_FILE))
-    else:
-        flat = np.concatenate([row.reshape(-1) for row in rows])
-        data = arrow.to_arrow(flat) if flat.size else pa.array(flat, {name: t for t, name in _TEXT.items()}.get(kind))
-        if data is None:
-            raise ValueError("a string holds a lone surrogate, which UTF-8 cannot store.")
-        if rank:
-            data = pa.LargeListArray.from_arrays(np.cumsum([0, *(row.size for row in rows)]), data)
-    if rank < 2:
-        return data
-    return pa.StructArray.from_arrays(
-        [data, pa.array([row.shape for row in rows], pa.large_list(pa.int64()))], ["data", "shape"]
-    )
+    """One or more values of one type and rank, in the `PARQUET` layout."""
+    if (array := build(list(rows), values.kind(rows[0]), PARQUET)) is None:
+        raise ValueError("a string holds a lone surrogate, which UTF-8 cannot store.")
+    return array

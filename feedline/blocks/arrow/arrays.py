@@ -1,0 +1,131 @@
+"""The code that all three layouts share. The package's docstring has the table of what each layout gives."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from feedline.blocks import columns
+from feedline.blocks.columns import Column
+from feedline.blocks.fields import EMPTY_TEXT
+from feedline.blocks.runs import ends_of
+
+TEXT = {pa.large_string(): "string", pa.large_binary(): "bytes"}
+_NUMBERS = {
+    pa.from_numpy_dtype(np.dtype(code)): np.dtype(code)
+    for code in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
+}
+# The Arrow type of each `values.kind` that has one.
+_TYPES = {"bool": pa.bool_()} | {str(kind): arrow for arrow, kind in (_NUMBERS | TEXT).items()}
+
+
+class Layout(NamedTuple):
+    """The choices in which the layouts differ."""
+
+    # The Arrow type follows from the dtype and the rank alone, and all values must have one rank.
+    by_rank: bool
+    # An array of uint8 is one binary value. A 1-d one is taken for a file, and stored as Hugging Face stores images.
+    uint8_as_binary: bool
+
+
+TRANSPORT = Layout(by_rank=False, uint8_as_binary=False)
+STREAM = Layout(by_rank=True, uint8_as_binary=False)
+PARQUET = Layout(by_rank=True, uint8_as_binary=True)
+
+
+def build(column: Column, kind: str, layout: Layout) -> pa.Array | None:
+    """A column of one or more arrays, all of the `values.kind` given, as an Arrow array.
+
+    Returns None if Arrow has no such type, or if a string holds a lone surrogate, as an undecodable file name does.
+    Only a column that is one array can become a tensor, and its numbers are not copied if they are contiguous.
+    """
+    if kind not in _TYPES:
+        return None
+    try:
+        return _by_rank(column, kind, layout.uint8_as_binary) if layout.by_rank else _by_shape(column, kind)
+    except UnicodeEncodeError:
+        return None
+
+
+def _by_shape(column: Column, kind: str) -> pa.Array:
+    if isinstance(column, np.ndarray) and column.ndim == 1:
+        return from_numpy(column, kind)
+    if isinstance(column, np.ndarray) and column.size and kind not in EMPTY_TEXT:
+        storage = pa.FixedSizeListArray.from_arrays(from_numpy(column, kind), column[0].size)
+        return pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(_TYPES[kind], column.shape[1:]), storage)
+    return _shaped(_row_lists(column, kind), column)
+
+
+def _by_rank(column: Column, kind: str, uint8_as_binary: bool) -> pa.Array:
+    rank = columns.row(column, 0).ndim
+    if rank == 0:
+        return _elements(column, kind)
+    if not (uint8_as_binary and kind == "uint8"):
+        data = _row_lists(column, kind)
+        return data if rank == 1 else _shaped(data, column)
+    data = pa.array([row.tobytes() for row in column], pa.large_binary())
+    if rank == 1:
+        return pa.StructArray.from_arrays([data, pa.nulls(len(data), pa.large_string())], ["bytes", "path"])
+    return _shaped(data, column)
+
+
+def _elements(column: Column, kind: str) -> pa.Array:
+    """The elements of all rows, in order."""
+    whole = column if isinstance(column, np.ndarray) else np.concatenate([row.reshape(-1) for row in column])
+    return from_numpy(whole, kind)
+
+
+def _row_lists(column: Column, kind: str) -> pa.Array:
+    """A flat list of elements for each row."""
+    dense = isinstance(column, np.ndarray)
+    sizes = np.full(len(column), columns.row(column, 0).size) if dense else [row.size for row in column]
+    return _lists(_elements(column, kind), sizes)
+
+
+def _shaped(data: pa.Array, column: Column) -> pa.Array:
+    """Pair each row's flat data with its shape."""
+    ranks: Iterable[int]
+    if isinstance(column, np.ndarray):
+        sizes, ranks = np.tile(np.array(column.shape[1:], np.int64), len(column)), np.full(len(column), column.ndim - 1)
+    else:
+        sizes, ranks = np.array([size for row in column for size in row.shape], np.int64), [row.ndim for row in column]
+    return pa.StructArray.from_arrays([data, _lists(from_numpy(sizes, "int64"), ranks)], ["data", "shape"])
+
+
+def _lists(flat: pa.Array, lengths: Iterable[int]) -> pa.Array:
+    return pa.LargeListArray.from_arrays(from_numpy(ends_of(lengths), "int64"), flat)
+
+
+def from_numpy(array: np.ndarray, kind: str) -> pa.Array:
+    """The elements of an array of any shape as a flat Arrow array, which shares the memory of contiguous numbers."""
+    if kind in EMPTY_TEXT:
+        return pa.array(array.ravel().tolist(), _TYPES[kind])
+    data = np.packbits(array, axis=None, bitorder="little") if kind == "bool" else np.ascontiguousarray(array)
+    return pa.Array.from_buffers(_TYPES[kind], array.size, [None, pa.py_buffer(data.reshape(-1))])
+
+
+def to_numpy(flat: pa.Array) -> np.ndarray:
+    """The inverse of `from_numpy`, as a 1-d array. Numbers stay in Arrow's memory. There must be no nulls."""
+    if flat.type in _NUMBERS:
+        dtype = _NUMBERS[flat.type]
+        if not len(flat):
+            return np.empty(0, dtype)
+        return np.frombuffer(flat.buffers()[1], dtype, len(flat), flat.offset * dtype.itemsize)
+    if flat.type == pa.bool_():
+        return flat.to_numpy(zero_copy_only=False)
+    return np.array(flat.to_pylist(), dtype=object)
+
+
+def split_rows(flat: np.ndarray, shapes: Iterable[Sequence[int]], kind: str) -> list[np.ndarray]:
+    """Cut elements into views of these shapes: the shapes (2, 2), (0,) and (3,) take 4, 0 and 3 elements.
+
+    `kind` is "string" or "bytes" for text, whose empty values need a dtype that says which.
+    """
+    rows, start, empty = [], 0, EMPTY_TEXT.get(kind, flat.dtype)
+    for shape in shapes:
+        count = math.prod(shape)
+        rows.append(flat[start : start + count].reshape(shape) if count else np.empty(shape, empty))
+        start += count
+    return rows
