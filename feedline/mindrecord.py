@@ -1,5 +1,5 @@
 """Writing and reading MindRecord files outside a pipeline."""
 
-from feedline.ops.formats.mind_files import FileReader, FileWriter
+from feedline.ops.formats.mindrecord.files import FileReader, FileWriter
 
 __all__ = ["FileReader", "FileWriter"]

@@ -12,7 +12,7 @@ from support import check_contract, digests, numbers, rows, streamed, use
 
 import feedline as ds
 from feedline import vision
-from feedline.ops.formats import outputs
+from feedline.ops.formats import parquet
 from feedline.storage import staging
 
 READERS = {"mindrecord": ds.MindDataset, "parquet": ds.ParquetDataset, "tfrecord": ds.TFRecordDataset}
@@ -81,7 +81,7 @@ def test_reading_keeps_the_contract(tmp_path, kind):
 
 
 def test_row_groups_follow_from_the_rows_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(outputs, "_ROW_GROUP", 1600)
+    monkeypatch.setattr(parquet, "_ROW_GROUP", 1600)
     ds.config.set_executor("inline")
     footer = pq.read_metadata(streamed(450).save(tmp_path / "a", 1, "parquet")[0])
     assert [footer.row_group(i).num_rows for i in range(footer.num_row_groups)] == [100] * 4 + [50]

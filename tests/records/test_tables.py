@@ -13,7 +13,7 @@ from support import encode, picture, rows, run_script
 import feedline as ds
 from feedline import vision
 from feedline.common import settings
-from feedline.ops.formats import tables
+from feedline.ops.formats import parquet, tables
 
 
 def write(path, columns, chunk=None):
@@ -157,8 +157,10 @@ def test_offsets_that_leave_their_buffer_are_refused(tmp_path):
 
 def test_a_shuffled_epoch_decodes_each_chunk_once(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "_WIDEST", 4)
-    decoded, decode = [], tables.Parquet.decode
-    monkeypatch.setattr(tables.Parquet, "decode", lambda *arguments: decoded.append(arguments[2]) or decode(*arguments))
+    decoded, decode = [], parquet.Parquet.decode
+    monkeypatch.setattr(
+        parquet.Parquet, "decode", lambda *arguments: decoded.append(arguments[2]) or decode(*arguments)
+    )
     ds.config.set_executor("inline")
     order = ids(write(tmp_path / "a.parquet", {"id": range(400)}, 10)(shuffle=True).take(120))
     assert len(set(order)) == 120
@@ -170,7 +172,7 @@ def test_a_shuffled_epoch_decodes_each_chunk_once(tmp_path, monkeypatch):
 @pytest.mark.parametrize("distinct", [True, False])
 def test_a_chunk_too_large_for_memory_is_read_from_disk(tmp_path, monkeypatch, name, distinct):
     monkeypatch.setattr(tables, "WINDOW_BYTES", 1 << 20)
-    monkeypatch.setattr(tables, "_BATCH_BYTES", 1 << 16)
+    monkeypatch.setattr(parquet, "_BATCH_BYTES", 1 << 16)
     ds.config.set_executor("inline")
     texts = [f"{number * distinct:04}" * 500 for number in range(2000)]  # if all alike, Parquet stores only one
     make = write(tmp_path / name, {"id": range(2000), "text": texts})

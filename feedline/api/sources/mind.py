@@ -8,7 +8,7 @@ from feedline.api.sources.arguments import SamplerLike, choose_sampler
 from feedline.api.sources.files import FilesDataset
 from feedline.common.checks import Count, Names, Positive, as_names
 from feedline.common.errors import OpError
-from feedline.ops.formats.mind_source import MindRecords, find_set
+from feedline.ops.formats.mindrecord.source import MindRecords, find_set
 from feedline.ops.ordering.samplers import Shuffle
 from feedline.storage.paths import Paths
 

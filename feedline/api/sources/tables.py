@@ -34,7 +34,7 @@ class ParquetDataset(FilesDataset):
         cache: DatasetCache | None = None,
         defaults: dict[str, Any] | None = None,
     ) -> None:
-        from feedline.ops.formats.tables import Parquet
+        from feedline.ops.formats.parquet import Parquet
 
         files = find_files(Parquet.name, dataset_files, (".parquet", ".parq", ".pq"))
         op = Parquet(files, as_names(columns_list), defaults or {})
@@ -62,7 +62,7 @@ class ArrowDataset(FilesDataset):
         cache: DatasetCache | None = None,
         defaults: dict[str, Any] | None = None,
     ) -> None:
-        from feedline.ops.formats.tables import ArrowIPC
+        from feedline.ops.formats.arrow_ipc import ArrowIPC
 
         files = find_files(ArrowIPC.name, dataset_files, (".arrow", ".arrows", ".feather", ".ipc"))
         op = ArrowIPC(files, as_names(columns_list), defaults or {})

@@ -21,7 +21,7 @@ from feedline.blocks.block import Block
 from feedline.blocks.runs import ends_of
 from feedline.ops.base import Map, Source
 from feedline.ops.context import Context
-from feedline.ops.formats.outputs import Output, Totals, size_of
+from feedline.ops.formats.output_base import Output, Totals, size_of
 from feedline.storage.paths import Location, local_paths
 from feedline.storage.requests import retried
 from feedline.storage.staging import deliver, filesystem_of

@@ -1,6 +1,5 @@
-"""Parquet and Arrow IPC files. A chunk, which is a row group or a record batch, is decoded as a whole."""
+"""The base of the Parquet and Arrow IPC sources. A chunk, which is a row group or a record batch, is decoded whole."""
 
-import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +8,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from feedline.blocks import columns
 from feedline.blocks.arrow import cells
@@ -19,13 +17,11 @@ from feedline.ops.formats.record_source import RecordSource, require_known
 from feedline.storage.copies import copy_path, local_copy, require_room
 from feedline.storage.index import Index
 from feedline.storage.paths import File
-from feedline.storage.reading import ChunkCache, open_file, read_range
+from feedline.storage.reading import ChunkCache
 from feedline.storage.requests import concurrently
 
 WINDOW_BYTES = 128 << 20
 _WIDEST, _ON_DISK = 64, 8  # windows: the most chunks, and the number where they are too large for memory
-_BATCH_BYTES = 16 << 20
-_FOOTERS = 64
 
 
 class Tables(RecordSource):
@@ -194,108 +190,3 @@ class Tables(RecordSource):
         batch = pa.concat_batches([piece for turn in np.argsort(turns) for piece in taken[turn]])
         found = [cells.to_column(batch, self.fields[name]) for name in names]
         return [columns.take(column, back) for column in found]
-
-
-@functools.lru_cache(_FOOTERS)
-def _footer(file: File) -> pq.FileMetaData:
-    with _opened(file) as source:
-        return pq.read_metadata(source)
-
-
-def _opened(file: File, mapped: bool = False) -> Any:
-    return open_file(file, 64 << 10) if file.store else pa.memory_map(file.path) if mapped else pa.OSFile(file.path)
-
-
-class Parquet(Tables):
-    """Page checksums cost more than decoding does, so a process verifies each row group's only once."""
-
-    name = "ParquetDataset"
-
-    def __init__(self, files: Sequence[File], wanted: Sequence[str], defaults: dict[str, Any]) -> None:
-        super().__init__(files, wanted, defaults)
-        self._verified: set[tuple[int, int]] = set()
-
-    def survey(self, file: File, advance: Callable[[int], None]) -> tuple[pa.Schema, Any, Index]:
-        try:
-            footer = _footer(file)
-        except pa.ArrowException as error:
-            raise ValueError(f"the footer before offset {file.size} cannot be read: {error}") from None
-        chunks, offsets = [], []
-        for group in map(footer.row_group, range(footer.num_row_groups)):
-            parts = [group.column(number) for number in range(group.num_columns)]
-            if not 0 <= group.num_rows <= min((part.num_values for part in parts), default=0):
-                raise ValueError(f"the footer is damaged: a row group claims {group.num_rows} rows.")
-            chunks.append(
-                (group.num_rows, sum(max(part.total_uncompressed_size, 8 * part.num_values) for part in parts))
-            )
-            offsets.append(parts[0].dictionary_page_offset or parts[0].data_page_offset if parts else 0)
-        return footer.schema.to_arrow_schema(), chunks, {"offsets": np.array(offsets, np.int64)}
-
-    def decode(self, number: int, chunk: int) -> Iterator[pa.RecordBatch]:
-        file, size = self.catalog.files[number], int(self.catalog.indexes[number]["sizes"][chunk])
-        rows = min(max(1, int(self.chunks(number)[chunk]) * _BATCH_BYTES // max(size, 1)), 1 << 16)
-        verify = (number, chunk) not in self._verified
-        buffered = _BATCH_BYTES if size > 4 * _BATCH_BYTES else 0
-        with _opened(file, mapped=not buffered) as source:
-            reader = pq.ParquetFile(
-                source,
-                metadata=_footer(file),
-                buffer_size=buffered,
-                pre_buffer=False,
-                page_checksum_verification=verify,
-            )
-            names = [name for name in self._stored if name in reader.schema_arrow.names]
-            yield from reader.iter_batches(rows, [chunk], names, use_threads=False)
-        self._verified.add((number, chunk))
-
-
-class ArrowIPC(Tables):
-    """Both the file and the stream format. A stream with dictionaries can only be read from its start: one chunk."""
-
-    name = "ArrowDataset"
-
-    @contextlib.contextmanager
-    def _reader(self, file: File, random_access: bool) -> Iterator[tuple[Any, Any]]:
-        with pa.PythonFile(open_file(file, 64 << 10), "r") if file.store else pa.memory_map(file.path) as source:
-            options = pa.ipc.IpcReadOptions(use_threads=False)
-            yield source, (pa.ipc.open_file if random_access else pa.ipc.open_stream)(source, options=options)
-
-    def survey(self, file: File, advance: Callable[[int], None]) -> tuple[pa.Schema, Any, Index]:
-        random_access = read_range(file, 0, min(6, file.size)) == b"ARROW1"
-        chunks, offsets, offset = [], [], 0
-        try:
-            with self._reader(file, random_access) as (source, reader):
-                batches = map(reader.get_batch, range(reader.num_record_batches)) if random_access else reader
-                offset = 0 if random_access else source.tell()
-                for batch in batches:
-                    batch.validate()
-                    chunks.append((len(batch), batch.get_total_buffer_size()))
-                    offsets.append(offset)
-                    offset = offset + chunks[-1][1] if random_access else source.tell()
-                    advance(offset - offsets[-1])
-                if reader.stats.num_dictionary_batches and not random_access:
-                    chunks, offsets = [np.sum(chunks, axis=0).tolist()], [0]
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(
-                f"at offset {offset}, the file is cut short, damaged or no Arrow IPC file: {error}"
-            ) from None
-        return reader.schema, chunks, {"offsets": np.array(offsets, np.int64), "random_access": np.array(random_access)}
-
-    def mapped(self, number: int) -> bool:
-        file = self.catalog.files[number]
-        return not file.store and self.catalog.indexes[number]["sizes"].sum() <= file.size
-
-    def decode(self, number: int, chunk: int) -> Iterator[pa.RecordBatch]:
-        index = self.catalog.indexes[number]
-        with self._reader(self.catalog.files[number], bool(index["random_access"])) as (source, reader):
-            if index["random_access"]:
-                batches = [reader.get_batch(chunk)]
-            elif offset := int(index["offsets"][chunk]):
-                source.seek(offset)
-                batches = [reader.read_next_batch()]
-            else:
-                batches = reader
-            for batch in batches:
-                batch = batch.select([name for name in self._stored if name in batch.schema.names])
-                batch.validate(full=True)
-                yield batch

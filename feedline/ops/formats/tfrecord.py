@@ -1,4 +1,4 @@
-"""TFRecord files of `tf.train.Example` messages."""
+"""Reading and writing TFRecord files of `tf.train.Example` messages."""
 
 import functools
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from feedline.blocks.columns import Column
 from feedline.blocks.fields import Field, filled
 from feedline.blocks.runs import ends_of
 from feedline.native import _records
+from feedline.ops.formats.output_base import Batches, Output, Totals
 from feedline.ops.formats.record_source import require_known
 from feedline.ops.formats.spans import Advance, SpanSource, joined, walk
 from feedline.storage.index import Index
@@ -159,7 +160,7 @@ def _message(number: int, body: bytes) -> bytes:
     return _head(number, len(body)) + body
 
 
-def feature_kind(value: np.ndarray) -> int:
+def _feature_kind(value: np.ndarray) -> int:
     return BYTES if value.dtype == np.uint8 and value.ndim else _kind_of(values.kind(value))
 
 
@@ -167,7 +168,7 @@ def encode_example(row: dict[str, np.ndarray]) -> bytes:
     """A framed record. Arrays are flattened, and one of uint8 is a single byte string."""
     entries = []
     for name, value in row.items():
-        kind = feature_kind(value)
+        kind = _feature_kind(value)
         if values.is_text(value):
             runs = [item.encode() if isinstance(item, str) else item for item in value.flat]
         elif kind == INTS:
@@ -177,3 +178,16 @@ def encode_example(row: dict[str, np.ndarray]) -> bytes:
         feature = _message(kind, b"".join(_message(1, run) for run in runs))
         entries.append(_message(1, _message(1, name.encode()) + _message(2, feature)))
     return _records.frame_tfrecord(_message(1, b"".join(entries)))
+
+
+class TFRecordOutput(Output):
+    def form(self, name: str, value: np.ndarray) -> Any:
+        return ("bytes", "floats", "integers")[_feature_kind(value) - 1]
+
+    def encoder(self, form: dict[str, Any]) -> Any:
+        return lambda row: [encode_example(row)]
+
+    def write(self, path: str, number: int, batches: Batches, totals: Totals) -> None:
+        with open(path, "wb") as file:
+            for batch in batches:
+                file.writelines(batch.column(0).to_pylist())

@@ -12,7 +12,7 @@ from feedline.blocks.block import PADDING, SOURCE, Block
 from feedline.blocks.columns import Column
 from feedline.blocks.fields import filled
 from feedline.ops.context import Context
-from feedline.ops.formats.mind_format import BLOB, RAW, Layout, layout_of, locate_rows, read_header
+from feedline.ops.formats.mindrecord.format import BLOB, RAW, Layout, layout_of, locate_rows, read_header
 from feedline.ops.formats.record_source import require_known
 from feedline.ops.formats.spans import Advance, SpanSource
 from feedline.storage.index import Index
@@ -52,13 +52,17 @@ def find_set(owner: str, paths: Paths) -> list[File]:
 
 
 class MindRecords(SpanSource):
-    """The files' rows, and then `padded` copies of `sample`."""
-
-    name = "MindDataset"
+    """The files' rows, and then `padded` copies of `sample`. `name` is the public class that messages name."""
 
     def __init__(
-        self, files: Sequence[File], wanted: Sequence[str], sample: dict[str, Any] | None = None, padded: int = 0
+        self,
+        files: Sequence[File],
+        wanted: Sequence[str],
+        sample: dict[str, Any] | None = None,
+        padded: int = 0,
+        name: str = "MindDataset",
     ) -> None:
+        self.name = name
         super().__init__(files, wanted)
         self.sample, self.padded = dict(sample or {}), padded
         self._layout: list[Layout] = []

@@ -1,4 +1,4 @@
-"""Writing one MindRecord file, and the SQLite index without which MindSpore refuses it."""
+"""Writing MindRecord files, for `FileWriter` and `save`, and the SQLite index without which MindSpore refuses one."""
 
 import contextlib
 import json
@@ -10,8 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from feedline.blocks import values
 from feedline.blocks.runs import back_to_back
-from feedline.ops.formats.mind_format import BLOB, RAW, Layout, layout_of, locate_rows
+from feedline.ops.formats.mindrecord.format import (
+    BLOB,
+    HEADER_SIZES,
+    PAGE_SIZES,
+    RAW,
+    Layout,
+    layout_of,
+    locate_rows,
+    set_names,
+)
+from feedline.ops.formats.output_base import Batches, Output, Row, Totals, size_of
 from feedline.storage.paths import Location
 from feedline.storage.reading import read_ranges
 
@@ -20,6 +31,7 @@ _PLACES = (
     "ROW_GROUP_ID", "PAGE_ID_BLOB", "PAGE_OFFSET_BLOB", "PAGE_OFFSET_BLOB_END",
 )  # fmt: skip
 _SQL_TYPES = {"int": "INTEGER", "flo": "REAL", "str": "TEXT"}
+_WIDER = {"uint32": "int64", "uint64": "int64", "float16": "float32"}  # what `save` stores these types as
 _INDEXED_AT_ONCE = 4096
 _MOST_INDEXED = 900  # SQLite allows 2,000 columns, and each field takes two
 
@@ -140,3 +152,43 @@ class MindFile:
                 found: Any = layout.read_scalars(data, back_to_back(sizes), names)
                 cells = [first + np.arange(len(some)), *raw, groups[blob[0]], *blob, *(found[name] for name in names)]
                 database.executemany(insert, zip(*(column.tolist() for column in cells)))
+
+
+class MindOutput(Output):
+    beside = (".db",)
+
+    def names(self, name: str, count: int) -> list[str]:
+        return set_names(name, count)
+
+    def is_earlier(self, name: str, other: str) -> bool:
+        return False  # a header lists its set's files, and "data10" may be another set than "data1"
+
+    def form(self, name: str, value: np.ndarray) -> Any:
+        kind = values.kind(value)
+        if values.is_text(value):
+            if value.size != 1:
+                raise ValueError(f'MindRecord holds one text per field, and "{name}" is {values.describe(value)}.')
+            return {"type": kind}
+        kind = _WIDER.get(kind, kind if value.itemsize > 2 else "int32")
+        return {"type": kind, "shape": [-1, *value.shape[1:]]} if value.ndim else {"type": kind}
+
+    def encoder(self, form: dict[str, Any]) -> Any:
+        layout = Layout(form)
+
+        def encode(row: Row) -> tuple[bytes, bytes]:
+            if (size := size_of(parts := layout.encode(row))) + 8 > PAGE_SIZES[1]:
+                raise ValueError(f"the row takes {size:,} bytes, and MindRecord's limit is {PAGE_SIZES[1]:,}.")
+            return parts
+
+        return encode
+
+    def write(self, path: str, number: int, batches: Batches, totals: Totals) -> None:
+        # Pages are no larger than the data needs, since a store keeps the unused part too.
+        needed = max(totals.largest_row + 8, min(totals.nbytes // len(totals.names), 32 << 20), 1 << 20)
+        page_size = 1 << (needed - 1).bit_length()
+        header_size = min((1 << 20) + 2048 * (totals.nbytes // page_size), HEADER_SIZES[1])
+        file = MindFile(
+            path, new_header(Layout(totals.form), totals.names, header_size, page_size) | {"shard_id": number}
+        )
+        file.add(row for batch in batches for row in zip(batch.column(0).to_pylist(), batch.column(1).to_pylist()))
+        file.finish(path + ".db")

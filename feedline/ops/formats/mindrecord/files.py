@@ -11,7 +11,7 @@ import numpy as np
 
 from feedline.blocks import columns, values
 from feedline.common.checks import DISTINCT, NOT_EMPTY, Names, PathLike, Positive, Rule, as_names, between, checked
-from feedline.ops.formats.mind_format import (
+from feedline.ops.formats.mindrecord.format import (
     HEADER_SIZES,
     MOST_FILES,
     PAGE_SIZES,
@@ -20,8 +20,8 @@ from feedline.ops.formats.mind_format import (
     read_header,
     set_names,
 )
-from feedline.ops.formats.mind_source import MindRecords, find_set, whole_set
-from feedline.ops.formats.mind_writer import MindFile, indexable, new_header, require_fit
+from feedline.ops.formats.mindrecord.source import MindRecords, find_set, whole_set
+from feedline.ops.formats.mindrecord.writer import MindFile, indexable, new_header, require_fit
 from feedline.storage.paths import Location, Paths, find_file, locate
 from feedline.storage.requests import concurrently
 from feedline.storage.staging import Staging, deliver, require_free
@@ -181,8 +181,7 @@ class FileReader:
     def __init__(
         self, file_name: Paths, num_consumer: Positive = 4, columns: Names | None = None, operator: None = None
     ) -> None:
-        self._source = MindRecords(find_set("FileReader", file_name), as_names(columns))
-        self._source.name = "FileReader"
+        self._source = MindRecords(find_set("FileReader", file_name), as_names(columns), name="FileReader")
         self._source.prepare()
         self._rows = _rows(self._source, num_consumer)
 
