@@ -9,17 +9,19 @@ from feedline.blocks import columns
 from feedline.blocks.columns import Column, Rows
 from feedline.common.errors import Fault
 
-# The fields of a row's tag: its key, its record number in its source, and that source's op id.
+# A row's tag is three uint64: the key that seeds its random draws, its record number in its source, and that source's
+# op id. These are their indices.
 KEY, RECORD, SOURCE = 0, 1, 2
-# Set in the SOURCE field of a row that only fills up a shard.
+# This bit is set in the SOURCE field of a row that was added only to make the shards equally long.
 PADDING = 1 << 32
 
 
 class Block:
-    """Named columns and a tag per row. Ops never change a block or its values in place.
+    """Rows, as named columns and an (n, 3) array of tags. Ops never change a block or its values in place.
 
-    `error` is the failure that cut the block short. `gaps` has an entry for each bad row that was left out: the
-    number of rows before it.
+    `error` is the failure that cut the block short: the rows before the failing one are here, and are still delivered.
+    `gaps` records the bad rows that were skipped, each as the number of kept rows before it. If rows 1 and 2 of five
+    were bad, the block has three rows and the gaps [1, 1].
     """
 
     __slots__ = ("columns", "error", "gaps", "tags")
@@ -34,7 +36,7 @@ class Block:
 
     @classmethod
     def empty(cls, error: Fault | None = None) -> "Block":
-        """No rows. Such a block need not have its columns."""
+        """A block with no rows. It has no columns either, so check a block's length before looking one up."""
         return cls({}, np.empty((0, 3), np.uint64), error)
 
     def __len__(self) -> int:
@@ -48,33 +50,36 @@ class Block:
         return tuple(self.tags[index].tolist())
 
     def bad_places(self) -> np.ndarray:
-        """The indices that the rows left out would have had."""
+        """The indices that the skipped rows would have had: the gaps [1, 1, 3] give [1, 2, 5]."""
         return np.array(self.gaps, np.int64) + np.arange(len(self.gaps))
 
     def with_columns(self, new: dict[str, Column]) -> "Block":
         return Block(new, self.tags, self.error, self.gaps)
 
     def take(self, which: Rows) -> "Block":
-        """Some rows, in any order, without the block's error and gaps."""
+        """A block of the rows at a slice or at indices in any order. The error and the gaps are dropped."""
         tags = self.tags[which] if isinstance(which, slice) else self.tags.take(which, axis=0)
         return Block({name: columns.take(column, which) for name, column in self.columns.items()}, tags)
 
     def keep(self, which: np.ndarray) -> "Block":
-        """The rows at ascending indices, which may repeat, with the error and the gaps carried over."""
+        """A block of the rows at ascending indices, which may repeat. The error and the gaps are carried over.
+
+        Keeping the rows [0, 3, 4] turns the gaps [2] into [1], since one kept row lies before that gap.
+        """
         kept = self.take(which)
         kept.error = self.error
         kept.gaps = np.searchsorted(which, self.gaps).tolist() if self.gaps else ()
         return kept
 
     def cut(self, count: int, error: Fault | None) -> "Block":
-        """The first rows, ended by a failure."""
+        """A block of the first `count` rows, which ends with `error`."""
         head = self.take(slice(count))
         head.error = error
         return head
 
     @staticmethod
     def concat(blocks: Sequence["Block"]) -> "Block":
-        """The blocks' rows in order, up to the first failure."""
+        """Join blocks in order. The first one that has an error is the last one taken, and the result has its error."""
         if len(blocks) == 1:
             return blocks[0]
         parts, gaps, error, count = [], [], None, 0

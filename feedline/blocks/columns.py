@@ -1,6 +1,7 @@
 """A column: the values of many rows, as one array whose first axis is the row, or as a list of values.
 
-Which form a column has is a matter of speed and never shows in a value.
+The array form is faster, and needs rows of one shape and type. The list form holds anything. Code that takes a column
+must accept both, and give the same values for both.
 """
 
 from collections.abc import Sequence
@@ -18,10 +19,12 @@ _LARGE_ROW = 16 << 10
 
 
 def row(column: Column, index: int) -> Any:
+    """One row's value. A number comes as a 0-d array, and not as a NumPy scalar."""
     return column[index, ...] if isinstance(column, np.ndarray) else column[index]
 
 
 def rows(column: Column) -> list[Any]:
+    """A column in its list form. The values share memory with the column."""
     if isinstance(column, list):
         return column
     return list(column) if column.ndim > 1 else [column[i, ...] for i in range(len(column))]
@@ -32,6 +35,7 @@ def _is_small(column: Column) -> bool:
 
 
 def take(column: Column, which: Rows) -> Column:
+    """The rows at a slice or at indices. Small rows at indices are copied into one array; large ones stay views."""
     if isinstance(which, slice):
         return column[which]
     if isinstance(column, np.ndarray) and _is_small(column):
@@ -40,6 +44,7 @@ def take(column: Column, which: Rows) -> Column:
 
 
 def concat(parts: Sequence[Column]) -> Column:
+    """Join columns: into one array if all are arrays of small rows of one shape and type, and otherwise into a list."""
     if all(map(_is_small, parts)):
         arrays: Any = parts
         text = arrays[0].dtype == object
@@ -84,7 +89,7 @@ def nbytes(value: Any) -> int:
 
 
 def mismatch(name: str, items: Sequence[Any]) -> ValueError:
-    """The error for values that cannot form one batch."""
+    """The error for a column whose values differ in shape or type, and so cannot be stacked into a batch."""
     first = items[0]
     other = next((item for item in items if values.describe(item) != values.describe(first)), first)
     advice = (
@@ -96,7 +101,10 @@ def mismatch(name: str, items: Sequence[Any]) -> ValueError:
 
 
 def stack(name: str, column: Column) -> Any:
-    """The rows of a column as one batch. It may share memory with the column."""
+    """Stack a column's rows into one value with a leading batch axis. It may share memory with the column.
+
+    Dicts are stacked key by key: {"x": 1} and {"x": 2} give {"x": [1, 2]}. `name` is for error messages.
+    """
     array = dense(column)
     if array is not None:
         return array

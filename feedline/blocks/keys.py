@@ -1,4 +1,9 @@
-"""Row keys and the random numbers drawn from them. Stored states rely on these streams staying as they are."""
+"""Row keys, and the random numbers drawn from them.
+
+Each row carries a 64-bit key that follows from the seed, the epoch and the row's position. An op's draws for a row are
+a hash of that key, the op's id and a counter. So they do not depend on which worker runs the op or in what order, and
+there is no generator state to save. Saved states and seeded results rely on these numbers never changing.
+"""
 
 import itertools
 import secrets
@@ -16,7 +21,7 @@ _GOLDEN, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133
 
 
 def derive(key: int, *values: int) -> int:
-    """Fold integers into a 64-bit key, one SplitMix64 step each."""
+    """Hash integers into a 64-bit key, one SplitMix64 step each: `derive(k, 1, 2)` is `derive(derive(k, 1), 2)`."""
     for value in values:
         z = (key + (value + 1) * _GOLDEN) & _MASK
         z = ((z ^ (z >> 30)) * _FIRST) & _MASK
@@ -26,7 +31,7 @@ def derive(key: int, *values: int) -> int:
 
 
 def derive_many(keys: np.ndarray | int, values: np.ndarray | int) -> np.ndarray:
-    """`derive` over arrays."""
+    """`derive(keys[i], values[i])` for each i, as uint64. Either argument may be one number."""
     steps = (np.atleast_1d(values).astype(np.uint64) + np.uint64(1)) * np.uint64(_GOLDEN)
     z = np.asarray(keys, np.uint64) + steps
     z = (z ^ (z >> np.uint64(30))) * np.uint64(_FIRST)
@@ -40,7 +45,10 @@ def uniform_many(keys: np.ndarray | int, counters: np.ndarray | int) -> np.ndarr
 
 
 class Rng:
-    """The draws of one op on one row. Making one costs next to nothing."""
+    """The random numbers of one op for one row, given the row's key and the op's id.
+
+    Draw number n is `derive(row, op, n)`. Nothing is computed before the first draw, so one can be made for every row.
+    """
 
     __slots__ = ("_drawn", "_key", "op", "row")
 
@@ -75,16 +83,16 @@ class Rng:
         return options[self.integer(0, len(options) - 1)]
 
     def child(self) -> "Rng":
-        """An independent stream, for a transform nested in another."""
+        """An independent generator, for a transform nested in another. It takes one draw from this one."""
         return Rng(self.bits(), 0)
 
     def numpy(self) -> np.random.Generator:
-        """A NumPy generator, for arrays and other distributions."""
+        """A NumPy generator seeded with the next draw, for arrays and other distributions."""
         return np.random.Generator(np.random.PCG64(self.bits()))
 
 
 class _Row(threading.local):
-    """The row that user code on this thread is working on."""
+    """The generators of the row that user code on this thread is working on. They are None between rows."""
 
     rng: Rng | None = None
     generator: np.random.Generator | None = None
@@ -95,12 +103,16 @@ _eager_calls = itertools.count()
 
 
 def restart_eager_draws() -> None:
+    """Count direct calls of transforms from 0 again, so that setting a seed repeats their draws."""
     global _eager_calls
     _eager_calls = itertools.count()
 
 
 def eager_rng() -> Rng:
-    """Draws for a transform that is called directly: from the row inside a pipeline, else from the seed."""
+    """The generator for a transform that user code calls directly, as in `RandomCrop(8)(image)`.
+
+    Inside a pipeline's function it derives from the row. Outside, it derives from the seed and the count of such calls.
+    """
     if active.rng is not None:
         return active.rng.child()
     seed = settings.current.seed

@@ -1,4 +1,7 @@
-"""Large arrays whose memory is used again once nothing refers to them. Fresh pages cost more than filling them."""
+"""Large arrays whose memory is reused once nothing refers to them.
+
+The page faults of a fresh allocation cost more than filling it does, and a pipeline allocates a batch at every step.
+"""
 
 import collections
 import contextlib
@@ -17,7 +20,7 @@ _spare: collections.deque[np.ndarray] = collections.deque(maxlen=8)
 
 
 def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Like `numpy.empty`."""
+    """Like `numpy.empty`. An array of 1 to 256 MiB returns its memory to a pool when it and all its views are gone."""
     count = math.prod(shape)
     size = count * np.dtype(dtype).itemsize
     if not _SMALLEST <= size <= _LARGEST:
@@ -30,7 +33,7 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
 
 
 def keep_freed_memory() -> None:
-    """For a worker process: have glibc reuse what is freed, instead of handing it back and faulting it in again."""
+    """Have glibc keep freed memory for reuse. This changes the whole process, so it is for workers, not the trainer."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
@@ -39,6 +42,7 @@ def keep_freed_memory() -> None:
 
 
 def _keep(raw: np.ndarray) -> None:
+    """Put a buffer into the pool, which drops its oldest ones beyond 8 buffers or 512 MiB."""
     _spare.append(raw)
     with contextlib.suppress(IndexError):  # another thread took it
         while sum(map(len, _spare.copy())) > 2 * _LARGEST:
@@ -46,6 +50,7 @@ def _keep(raw: np.ndarray) -> None:
 
 
 def _reused(size: int) -> np.ndarray:
+    """A buffer with room for `size` bytes at a 64-byte boundary: a pooled one of at most twice that, or a new one."""
     for _ in range(len(_spare)):
         try:
             raw = _spare.popleft()

@@ -1,8 +1,9 @@
-"""Indexes, and their copies in the user's cache folder.
+"""Indexes: what a scan of some data files found, such as each row's offset, kept so that later runs skip the scan.
 
-A stored index is an uncompressed `.npz` of plain arrays, so loading one runs no code, and the archive's checksums
-expose a torn one. Its name stands for the files' paths and the options; its array `_stamp` stands for the versions and
-the files' sizes and times. A file that changes therefore replaces its old index.
+An index is a dict of plain arrays. It is stored as an uncompressed `.npz`, so loading one runs no code, and the
+archive's checksums expose a damaged one. Its file name is a hash of the data files' paths and of the reader's options.
+Its array `_stamp` is a hash of the versions and of the files' sizes and times. So when a data file changes, the new
+index replaces the old one.
 """
 
 import logging
@@ -21,10 +22,11 @@ log = logging.getLogger("feedline")
 
 Index = dict[str, np.ndarray]  # arrays of numbers or of fixed-width text, never of objects
 
-FORMAT = 1
+FORMAT = 1  # the version of the stored form, for all kinds of index
 
 
 def _load(path: Path, stamp: str) -> Index | None:
+    """The stored index, or None if it is missing, damaged or out of date."""
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as stored:
             if stored["_stamp"] == stamp:
@@ -35,6 +37,7 @@ def _load(path: Path, stamp: str) -> Index | None:
 
 
 def _store(path: Path, stamp: str, index: Index) -> None:
+    """Store an index if possible. A full or read-only cache folder only costs the next run a scan."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with write_then_rename(path, permissions=0o600) as file:
@@ -44,9 +47,10 @@ def _store(path: Path, stamp: str, index: Index) -> None:
 
 
 def cached_index(kind: str, version: int, files: Sequence[File], options: Any, build: Callable[[], Index]) -> Index:
-    """The index that `build` makes of some files, from the cache folder if they have not changed since.
+    """The index of some files: from the cache folder if they are unchanged, and otherwise from `build`.
 
-    Raise `version` when the arrays change their meaning. `options` is whatever else they depend on.
+    `kind` names the format and starts the file's name. Increase `version` when the arrays change their meaning.
+    `options` is whatever else they depend on, as a value with a stable `repr`.
     """
     name = digest_of([options, [(file.store, file.path) for file in files]])
     stamp = digest_of([FORMAT, version, [(file.size, file.time) for file in files]])
@@ -57,14 +61,16 @@ def cached_index(kind: str, version: int, files: Sequence[File], options: Any, b
 
 
 def pack_texts(name: str, texts: Iterable[str]) -> Index:
-    """Strings as the two arrays `name` and `name_ends`, for `text_at`."""
+    """Strings as two arrays for an index: ["ab", "c"] gives `name`, the bytes of "abc", and `name_ends`, [0, 2, 3]."""
     encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
     return {name: np.frombuffer(b"".join(encoded), np.uint8), f"{name}_ends": ends_of(map(len, encoded))}
 
 
 def text_at(index: Index, name: str, number: int) -> str:
+    """One of the strings that `pack_texts` stored under `name`."""
     return index[name][span(index[f"{name}_ends"], number)].tobytes().decode("utf-8", "surrogatepass")
 
 
 def texts(index: Index, name: str) -> list[str]:
+    """All the strings that `pack_texts` stored under `name`."""
     return [text_at(index, name, number) for number in range(len(index[f"{name}_ends"]) - 1)]

@@ -1,4 +1,4 @@
-"""Reading bytes. Reads from a store are ranged, concurrent and retried; local ones are plain system calls."""
+"""Reading a file's bytes. Reads from a store are ranged, concurrent and retried; local ones are system calls."""
 
 import collections
 import functools
@@ -33,6 +33,8 @@ def _require_size(file: File, size: int) -> None:
 
 
 def _fetch(file: File, start: int, stop: int) -> bytes:
+    """One range from a store, in one request. A short answer counts as a failure, and is retried."""
+
     def request() -> bytes:
         data = _remote_handle(file).read_at(stop - start, start)
         if len(data) < stop - start:
@@ -47,6 +49,11 @@ def _fetch(file: File, start: int, stop: int) -> bytes:
 
 
 def _remote_ranges(file: File, starts: list[int], lengths: list[int]) -> list[bytes]:
+    """Ranges from a store, in few requests: near ranges are joined, and long ones are split.
+
+    With a `_GAP` of 4 and a `_REQUEST` of 50, the ranges 0-10, 12-15 and 100-180 take the requests 0-15, 100-150 and
+    150-180, which run at the same time.
+    """
     spans: list[list[int]] = []
     span_of = [0] * len(starts)
     for index in sorted(range(len(starts)), key=starts.__getitem__):
@@ -62,7 +69,10 @@ def _remote_ranges(file: File, starts: list[int], lengths: list[int]) -> list[by
 
 
 def read_ranges(file: File, starts: Sequence[int] | np.ndarray, lengths: Sequence[int] | np.ndarray) -> list[bytes]:
-    """The bytes of each range, in the order given. A range that leaves the file is refused before any is read."""
+    """The bytes of each range of a file, in the order given.
+
+    A range past the file's end raises `ValueError` before any is read. A file whose size has changed raises `OSError`.
+    """
     firsts, counts = np.asarray(starts).tolist(), np.asarray(lengths).tolist()
     for start, length in zip(firsts, counts):
         if start < 0 or length < 0 or start + length > file.size:
@@ -79,12 +89,12 @@ def read_ranges(file: File, starts: Sequence[int] | np.ndarray, lengths: Sequenc
 
 
 def read_range(file: File, start: int = 0, length: int | None = None) -> bytes:
-    """One range, by default the whole file."""
+    """The bytes of one range of a file, by default all of it."""
     return read_ranges(file, [start], [file.size - start if length is None else length])[0]
 
 
 def read_whole(place: Location, limit: int) -> np.ndarray:
-    """The bytes, as uint8, of a file that has not been looked at yet. One above `limit` bytes is refused."""
+    """A whole file as uint8, such as an image whose size is not known yet. One above `limit` bytes is refused."""
 
     def read(file: Any, size: int) -> np.ndarray:
         if size > limit:
@@ -103,6 +113,8 @@ def read_whole(place: Location, limit: int) -> np.ndarray:
 
 
 class _RemoteFile(io.RawIOBase):
+    """A file in a store as a raw Python file. Each read is a `read_range`."""
+
     def __init__(self, file: File) -> None:
         self.file, self.position = file, 0
 
@@ -128,12 +140,16 @@ class _RemoteFile(io.RawIOBase):
 
 
 def open_file(file: File, buffer: int = 1 << 20) -> BinaryIO:
-    """A seekable binary file, for a scan or for a library. From a store it fetches at least `buffer` bytes a time."""
+    """Open a file for a scan or for a library. It is seekable, and reads `buffer` bytes at a time from a store."""
     return io.BufferedReader(_RemoteFile(file), buffer) if file.store else open(file.path, "rb")
 
 
 class ChunkCache:
-    """The chunks that a source loaded last, up to `limit` bytes and at least one. It reaches a worker empty."""
+    """An LRU cache in memory for chunks: parts of a file that are loaded whole, such as Parquet row groups.
+
+    It holds up to `limit` bytes, but always keeps the newest chunk, however large. Threads may share it, and a chunk
+    that several want at once is loaded once. Pickling drops the contents, so a worker gets an empty cache.
+    """
 
     def __init__(self, limit: int) -> None:
         self.limit, self._held = limit, 0
@@ -145,7 +161,7 @@ class ChunkCache:
         return ChunkCache, (self.limit,)
 
     def get(self, key: Hashable, load: Callable[[], T], weigh: Callable[[Any], int] = len) -> T:
-        """The chunk under `key`, loaded if need be. `weigh` gives its bytes. Threads may call this at once."""
+        """The chunk under `key`, from `load` if it is not held. `weigh` gives a chunk's size in bytes."""
         with self._lock:
             turn = self._loading.setdefault(key, threading.Lock())
         with turn:  # a second thread waits for the first one's load

@@ -1,4 +1,7 @@
-"""New files are written in a hidden folder beside their final place, and moved there once all are whole."""
+"""Writing a set of output files, on a disk or in a store, so that a reader never finds a half-written one.
+
+The files are collected in a hidden staging folder beside their final place, and moved there once all are whole.
+"""
 
 import contextlib
 import os
@@ -10,17 +13,18 @@ from typing import Any
 from feedline.storage.paths import Location
 from feedline.storage.requests import retried
 
-_LARGEST_MOVE = 5 * 10**9  # that S3 does by itself
+_LARGEST_MOVE = 5 * 10**9  # the bytes that S3 copies in one request; a larger file passes through this process
 
 
 def filesystem_of(place: Location) -> tuple[Any, str]:
+    """The `pyarrow.fs.FileSystem` of a local or remote place, and the path to give to it."""
     from pyarrow import fs
 
     return place.remote() if place.store else (fs.LocalFileSystem(), place.path)
 
 
 def deliver(local: str, place: Location) -> None:
-    """Put a finished file of this machine into a staging folder, durably."""
+    """Put a finished local file into a staging folder: on a disk it is synced and moved, to a store it is uploaded."""
     with open(local, "rb") as source:
         if not place.store:
             os.fsync(source.fileno())
@@ -55,6 +59,7 @@ def _delete(place: Location) -> None:
 
 
 def require_free(owner: str, places: Sequence[Location], overwrite: bool) -> None:
+    """Refuse to write where a folder is, or where a file is unless `overwrite` is set."""
     for place in places:
         if place.is_folder():
             raise ValueError(f"{owner}: {place} is a folder. Give the name of a file.")
@@ -63,13 +68,22 @@ def require_free(owner: str, places: Sequence[Location], overwrite: bool) -> Non
 
 
 class Staging:
+    """The staging folder of one save: for the target "out/train.parquet", "out/.train.parquet.writing-<random>".
+
+    `deliver` files into `folder`, then `publish` them. Call `remove` at the end, also after a failure.
+    """
+
     def __init__(self, target: Location) -> None:
         self.target, self.folder = target, target.parent / f".{target.name[:100]}.writing-{secrets.token_hex(4)}"
         if not target.store:
             os.makedirs(self.folder.path)
 
     def publish(self, moves: Sequence[tuple[str, str]], outdated: Sequence[Location] = ()) -> None:
-        """Give staged files their final names. The old files go first, so that old and new never form a set."""
+        """Move files out of the staging folder. Each move is a (staged name, final name) pair.
+
+        A single file replaces its predecessor in one step. For a set, the old files and the `outdated` ones are deleted
+        first, so that old and new files never mix, and a failure deletes those that were moved already.
+        """
         if len(moves) > 1 or outdated:
             for place in [*outdated, *(self.target.parent / name for _, name in moves)]:
                 _delete(place)

@@ -53,7 +53,7 @@ class Coco(AnnotatedImages):
         return dict(zip(texts(self.index, "classes"), ids.tolist()))
 
     def annotation_names(self) -> list[str]:
-        return COLUMNS[self.task] + ["masks"] * self.masks
+        return [*COLUMNS[self.task], "masks"] if self.masks else list(COLUMNS[self.task])
 
     def annotations(self, image: int) -> Sequence[Any]:
         objects = span(self.index["object_ends"], image)

@@ -125,9 +125,8 @@ class JsonLines(Lines):
         kind = self.kinds.get(place) or _usual(collections.Counter(one.__name__ for one in types))
         if wrong := types - _TAKES.get(kind, set()):
             value = next(item for item in grid.flat if type(item) in wrong)
-            advice = f' Pass column_defaults={{"{name}": 0.0}}.' * (
-                (kind, type(value), len(place)) == ("int", float, 1)
-            )
+            float_among_ints = kind == "int" and type(value) is float and len(place) == 1
+            advice = f' Pass column_defaults={{"{name}": 0.0}}.' if float_among_ints else ""
             raise ValueError(f'"{name}" holds {reprlib.repr(value)} among values of the type {kind}.{advice}')
         with contextlib.suppress(OverflowError):
             return values.text(grid) if kind == "str" else grid.astype(_KINDS[kind])

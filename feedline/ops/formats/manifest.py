@@ -85,7 +85,7 @@ class Manifest(AnnotatedImages):
         count = len(ends) - 1
         rows = np.arange(count) if self.usage == "inference" else np.flatnonzero(np.diff(ends))
         if not len(rows):
-            among = f" and a class among {list(given)[:8]}" * bool(count)
+            among = f" and a class among {list(given)[:8]}" if count else ""
             raise ValueError(f'{self.file} has no entry with the usage "{self.usage}"{among}.')
         if len(rows) < count and not self.given:
             log.warning("%s: left out %d entries of %s that have no class.", self.title, count - len(rows), self.file)

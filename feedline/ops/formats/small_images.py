@@ -129,6 +129,6 @@ def load_cifar(folder: Location, usage: str, classes: tuple[int, ...]) -> list[P
     starts = {"train": (train,), "test": (test,), "all": (train, test)}[usage]
     named = [file for file in folder.walk(recursive=False) if file.name.lower().startswith(starts)]
     if not (files := [file for file in named if file.name.lower().endswith(".bin")]):
-        advice = " The Python version is pickled, which could run code: download the binary version." * bool(named)
+        advice = " The Python version is pickled, which could run code: download the binary version." if named else ""
         raise ValueError(f"{folder} has no file named {starts[0]}*.bin.{advice}")
     return [_cifar_file(file, classes) for file in files]

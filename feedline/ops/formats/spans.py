@@ -45,6 +45,8 @@ def joined(spans: Sequence[np.ndarray]) -> np.ndarray:
 class SpanSource(RecordSource):
     """Implement `scan`. Its array "spans" holds an offset and a size for each lane of each row.
 
+    A lane is a separately stored piece of a row: a MindRecord row has two, and the other formats' rows one.
+
     A compressed file is read from an unpacked copy, whose offsets those are. Small rows in a store are fetched and
     shuffled by chunk; all others are read one by one, in any order.
     """
