@@ -29,6 +29,9 @@ _URI = re.compile(r"([a-z][a-z0-9+.-]+)://([^/?]*)([^?]*)(\?.*)?", re.IGNORECASE
 _WILD = re.compile(r"[*?[]")
 _DEEPEST = 32
 
+# In loops over every file of a data set, `str.encode` with these gives the bytes of `os.fsencode` in less time.
+PATH_ENCODING, PATH_ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
+
 
 @functools.cache
 def _connect(store: str) -> tuple[Any, str]:
@@ -143,8 +146,7 @@ def _disk_entries(folder: str, prefix: str, enter: Callable[[str], bool] | None)
         raise OSError(f"{folder} is more than {_DEEPEST} folders deep; is there a loop of links?")
     with os.scandir(folder) as found:
         visible = [entry for entry in found if not is_hidden(entry.name)]
-    encoding, errors = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()  # `os.fsencode` is slower
-    for entry in sorted(visible, key=lambda entry: entry.name.encode(encoding, errors)):
+    for entry in sorted(visible, key=lambda entry: entry.name.encode(PATH_ENCODING, PATH_ERRORS)):
         try:
             is_folder = entry.is_dir()
         except NotADirectoryError:  # a broken link whose target leads through a file

@@ -44,13 +44,13 @@ class SpanReader:
         self._chunks = ChunkCache(limit)
 
     def read(self, spans: Spans, rows: np.ndarray) -> list[bytes]:
-        """Each row as `bytes`, for a parser in Python."""
+        """Each row as `bytes`, for a parser in Python. The rows of a local file must lie in the file in order."""
         if spans.file.store and spans.chunk_ends is not None:
             return [row for part in self._from_chunks(spans, spans.chunk_ends, rows, _sliced) for row in part]
         starts, lengths = spans.starts[rows], spans.lengths[rows]
         if not spans.file.store and starts[-1] - starts[0] < min(_NEAR * len(rows), _LONGEST_READ):
-            first, data = _read_across(spans.file, starts, lengths)
-            return _sliced(data, starts - first, lengths)
+            first, stop = int(starts[0]), int(starts[-1] + lengths[-1])
+            return _sliced(read_range(spans.file, first, stop - first), starts - first, lengths)
         return read_ranges(spans.file, starts, lengths)
 
     def read_into(self, spans: Spans, rows: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
@@ -106,7 +106,10 @@ def _gathered(data: bytes, offsets: np.ndarray, lengths: np.ndarray) -> memoryvi
 
 
 def _read_local(file: File, offsets: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
-    with open(file.path, "rb", buffering=0) as local:
-        if (size := os.fstat(local.fileno()).st_size) != file.size:
+    descriptor = os.open(file.path, os.O_RDONLY)  # cheaper than a file object, and a shuffled block opens many files
+    try:
+        if (size := os.fstat(descriptor).st_size) != file.size:
             raise ValueError(f"the file has changed since it was indexed: it had {file.size:,} bytes and has {size:,}.")
-        _records.read_spans(local.fileno(), offsets, out, places)
+        _records.read_spans(descriptor, offsets, out, places)
+    finally:
+        os.close(descriptor)

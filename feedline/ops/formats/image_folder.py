@@ -10,7 +10,7 @@ import numpy as np
 from feedline.common.hashing import array_digest
 from feedline.ops.base import Lap
 from feedline.ops.formats.image_files import Decrypt, ImageFiles
-from feedline.storage.paths import Location
+from feedline.storage.paths import PATH_ENCODING, PATH_ERRORS, Location
 
 IMAGE_EXTENSIONS = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm",
@@ -29,11 +29,19 @@ class Listing:
     def _subfolders(self) -> Iterator[tuple[str, list[bytes]]]:
         """The name of each subfolder, and the relative paths of the images under it. Unwanted ones are not walked."""
         entries = self.root.entries(self.given.__contains__) if self.given else self.root.entries()
-        # Files that lie beside the subfolders have no class.
-        inside = ((path, is_folder) for path, is_folder, _ in entries if is_folder or "/" in path)
-        for name, group in itertools.groupby(inside, lambda entry: entry[0].partition("/")[0]):
-            files = (path for path, is_folder in group if not is_folder)
-            yield name, [os.fsencode(path) for path in files if path.lower().endswith(self.extensions)]
+        name, inside, images = "", "/", list[bytes]()
+        for path, is_folder, _ in entries:  # a plain loop, since it runs for each of millions of files
+            if not path.startswith(inside):
+                if not is_folder and "/" not in path:  # a file beside the subfolders has no class
+                    continue
+                if name:
+                    yield name, images
+                name = path.partition("/")[0]
+                inside, images = f"{name}/", []
+            if not is_folder and path.lower().endswith(self.extensions):
+                images.append(path.encode(PATH_ENCODING, PATH_ERRORS))
+        if name:
+            yield name, images
 
     def load(self) -> dict[str, int]:
         """List the files if that is not done yet. Returns the label of each class."""
