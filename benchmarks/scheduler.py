@@ -16,7 +16,7 @@ import numpy as np
 
 import feedline as ds
 from feedline import vision
-from feedline.actors.executors.ray import cluster as ray_start
+from feedline.actors.executors.ray import cluster
 from feedline.actors.executors.threads import DEPTH
 from feedline.actors.job import Receipt, Stored
 from feedline.actors.scheduler.run import Run
@@ -109,7 +109,7 @@ def main():
     parser.add_argument("--ms", type=float, default=1.0, help="of one core for one image")
     parser.add_argument("--seconds", type=float, default=20)
     options = parser.parse_args()
-    ray_start.start(settings.current).result()
+    cluster.start(settings.current).result()
     import ray
 
     Echo.run = ray.method(num_returns=2)(Echo.run)

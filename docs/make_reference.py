@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import feedline
 from feedline.api.cache import CacheStat
-from feedline.api.combined import ConcatDataset
-from feedline.api.sources.arguments import SourceDataset
+from feedline.api.dataset import ConcatDataset, SourceDataset
 from feedline.common.errors import BadRow
 from feedline.loader.connection import Connection
 from feedline.loader.device_queue import DeviceQueue
@@ -23,8 +22,10 @@ from feedline.serving.server import Server
 
 PAGE = Path(__file__).with_name("reference.md")
 MODULES = [feedline, feedline.config, feedline.vision, feedline.transforms, feedline.text, feedline.mindrecord]
+MODULES += [feedline.extend]
 # Classes that users get from calls and never name.
 RETURNED = [SourceDataset, ConcatDataset, RowIterator, BadRow, Loader, DeviceQueue, Server, Connection, CacheStat]
+NOT_CALLED = [feedline.extend.Source, feedline.extend.Transform, feedline.extend.Rng]
 
 _HEAD = """\
 # Reference
@@ -99,7 +100,7 @@ def _call(entry: Entry) -> str:
     name, value, _, owner = entry
     if owner is not None and isinstance(inspect.getattr_static(owner, name), property):
         return name
-    if value in (feedline.Dataset, feedline.BatchInfo, *RETURNED) or (
+    if value in (feedline.Dataset, feedline.BatchInfo, *RETURNED, *NOT_CALLED) or (
         isinstance(value, type) and issubclass(value, Exception)
     ):
         fields = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []

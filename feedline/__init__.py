@@ -1,8 +1,6 @@
 """Fast, exactly repeatable training batches from files, with the API of `mindspore.dataset`."""
 
-__version__ = "0.1.0"
-
-from feedline import config, mindrecord, text, transforms, vision
+from feedline import config, extend, mindrecord, text, transforms, vision
 from feedline.api.cache import DatasetCache
 from feedline.api.combined import mix, zip
 from feedline.api.dataset import Dataset
@@ -25,6 +23,7 @@ from feedline.api.sources.webdataset import WebDataset
 from feedline.blocks.keys import rng
 from feedline.common.errors import OpError
 from feedline.common.settings import ErrorSamplesMode
+from feedline.common.version import VERSION
 from feedline.loader.connection import connect
 from feedline.ops.batching.batch import BatchInfo
 from feedline.ops.callbacks import DSCallback
@@ -42,6 +41,7 @@ from feedline.ops.ordering.samplers import (
 from feedline.ops.schema import Schema
 from feedline.profiling import Profile, profile
 
+__version__ = VERSION
 __all__ = [
     "ArrowDataset",
     "BatchInfo",
@@ -84,6 +84,7 @@ __all__ = [
     "config",
     "connect",
     "deserialize",
+    "extend",
     "mindrecord",
     "mix",
     "profile",

@@ -8,7 +8,6 @@ from feedline.blocks import keys as _keys
 from feedline.common import checks as _checks
 from feedline.common import settings as _settings
 from feedline.common.settings import ErrorSamplesMode as ErrorSamplesMode
-from feedline.loader import epochs as _epochs
 
 _Seconds = _Annotated[float, _checks.above(0)]
 
@@ -17,7 +16,7 @@ _Seconds = _Annotated[float, _checks.above(0)]
 def set_seed(seed: _Annotated[int, _checks.between(0, 2**32 - 1)]) -> None:
     """Fix every order and every random draw. Datasets that exist start again from their first epoch."""
     _settings.current.seed = seed
-    _epochs.seedings += 1
+    _settings.current.seeded_at = _settings.tick()
     _keys.restart_eager_draws()
 
 

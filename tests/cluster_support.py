@@ -50,9 +50,9 @@ def local_cluster(nodes, connect=True, quick_deaths=True):
                     ray.init(address=cluster.address, logging_level="ERROR", log_to_driver=False)
                 yield cluster
         finally:
-            from feedline.actors.scheduler import run as scheduler
+            from feedline.actors.scheduler import watch
 
-            scheduler.close_all()
+            watch.close_runs()
             ray.shutdown()
             cluster.shutdown()
             shutil.rmtree(folder, ignore_errors=True)

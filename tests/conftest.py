@@ -1,11 +1,14 @@
 import dataclasses
+import logging.handlers
 
 import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 import feedline as ds
+from feedline.actors.scheduler.reports import FALLBACK
 from feedline.common import settings
+from feedline.common.errors import warn_once
 
 hypothesis_settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -20,6 +23,19 @@ def fresh_settings(tmp_path_factory, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     vars(settings.current).update(dataclasses.asdict(settings.Settings(executor="auto")))
     ds.config.set_seed(1)
+    warn_once.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def blocks_stay_whole(request):
+    """A bug in an op's block path would only slow it down, since the rows then go one by one. Here it is an error."""
+    records, log = logging.handlers.BufferingHandler(10**6), logging.getLogger("feedline")
+    records.addFilter(lambda record: FALLBACK in record.getMessage())
+    log.addHandler(records)
+    yield
+    log.removeHandler(records)
+    if "falls_back" not in request.keywords:
+        assert not [record.getMessage() for record in records.buffer]
 
 
 @pytest.fixture(params=["inline", "ray"])

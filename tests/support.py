@@ -75,6 +75,11 @@ def digests(source):
     return [digest(row) for row in source]
 
 
+def executors_of(iterator):
+    """Those of its run, by stage."""
+    return iterator._reader.run._scheduler.dispatcher.executors
+
+
 def use(executor, fusion=True, workers=2):
     ds.config.set_executor(executor)
     ds.config.set_fusion(fusion)

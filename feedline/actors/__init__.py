@@ -1,1 +1,1 @@
-"""Where ops run: the planner, the scheduler and the two hosts. Nothing here knows a transform by name."""
+"""The runtime: it plans a pipeline, schedules its tasks and runs them. It knows ops by kind and trait alone."""

@@ -1,46 +1,66 @@
-"""What a trainer reads from: a pipeline of its own, or its share of a served one."""
+"""What a loader reads from: a pipeline of its own, or its share of a served one, with or without a device between."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
-from feedline.device.backends import Backend
+from feedline.actors.assembler import Assembler, Row
+from feedline.actors.state import State
 from feedline.ops.meter import Span
-
-State = dict[str, Any]
-
-
-class Step(NamedTuple):
-    """A batch, or without a row the end of an epoch. It carries the state after it, so prefetching never shows."""
-
-    epoch: int
-    state: State
-    row: Any
-    spans: list[Span]
-
-
-class Flow(Protocol):
-    """The steps from one state on."""
-
-    def next(self) -> Step | None:
-        """Make the next step, on the stager's thread. None follows the last epoch."""
-
-    def took(self, step: Step, waited: float) -> None:
-        """The trainer is about to get a step, on its own thread. It does not if this raises."""
-
-    def interrupt(self) -> None:
-        """Make `next` return or raise soon. It does not block."""
-
-    def close(self) -> None: ...
+from feedline.ops.tail import Tail
 
 
 class Feed(Protocol):
-    """It has at most one flow at a time."""
+    """Batches from a state on, epoch after epoch. Whatever it has worked ahead never shows in its state."""
 
-    names: list[str]
-    first_state: State
+    @property
+    def names(self) -> list[str]: ...
 
-    def __len__(self) -> int: ...
+    @property
+    def epoch(self) -> int:
+        """That of the next `next_row`."""
 
-    def check(self, state: State) -> None:
-        """Raise `ValueError` for a state of something else."""
+    @property
+    def position(self) -> int: ...
 
-    def open(self, state: State, backend: Backend, epochs: int) -> Flow: ...
+    def work_up_to(self, last_epoch: int) -> None:
+        """Work ahead no further than the end of this epoch. A later one can still be asked for."""
+
+    def next_row(self) -> Row | None:
+        """The next row, or None once at the end of each epoch. After an error, the same row is tried again."""
+
+    def state(self) -> State:
+        """The state after the last row returned. The caller must not change it."""
+
+    def seek(self, state: State) -> None:
+        """Move to a state. One of another pipeline raises `ValueError`, and changes nothing."""
+
+    def seek_epoch(self, epoch: int) -> None:
+        """Move to the start of an epoch."""
+
+    def close(self) -> None:
+        """Stop working ahead, and free what that held. Reading again carries on from the same row."""
+
+
+class ReadAheadFeed(Feed, Protocol):
+    """A feed that another thread can read on the trainer's behalf."""
+
+    @property
+    def tail(self) -> Tail: ...
+
+    @property
+    def crosses_epochs(self) -> bool:
+        """Whether it may be read into an epoch that the trainer has not begun."""
+
+    def attach(self, assembler: Assembler, device: str) -> None:
+        """From now on, make rows with this assembler, for this device."""
+
+    def start(self) -> object:
+        """Begin to work on the present epoch. Called on the trainer's thread."""
+
+    def drain_spans(self) -> list[Span]:
+        """What the profiler is to hear of the rows since the last call."""
+
+    def took(self, rows: int, waited: float, spans: list[Span]) -> None:
+        """The trainer is about to get a row, or with 0 an epoch's end. It does not if this raises."""
+
+    def interrupt(self) -> None:
+        """From any thread: make `next_row` return or raise soon. It does not block."""

@@ -1,31 +1,44 @@
-"""A job: the work of one call, as a tree that names ops by id."""
+"""What passes between the scheduler and the process that runs a task: a job one way, a block and a report the other.
 
+A job is a tree that says what to compute, and names nodes by id. Reading records 7 and 2 and decoding them is
+`Compute(node=3, input=Read(node=0, records=[7, 2]))`.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from feedline.blocks.block import Block
 from feedline.blocks.columns import Rows
 from feedline.common.errors import Fault
-from feedline.ops.base import Join, Lap, Mark
 from feedline.ops.meter import Span
+from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.router import Join
 
 
 class Read(NamedTuple):
-    op: int
+    """Records of a source. Their keys derive from `slots`."""
+
+    node: int
     lap: Lap
     records: np.ndarray
     slots: np.ndarray
 
 
 class Compute(NamedTuple):
-    op: int
+    """A map over the result of another job."""
+
+    node: int
     lap: Lap
     input: "Job"
 
 
 class Combine(NamedTuple):
-    op: int
+    """A view's join over the results of other jobs."""
+
+    node: int
     join: Join
     inputs: list["Job"]
 
@@ -33,16 +46,16 @@ class Combine(NamedTuple):
 class Advance(NamedTuple):
     """One step of a stream. The first step of a lap carries the position and extra value to open it with."""
 
-    op: int
+    node: int
     lap: Lap
     input: "Job | None"
     rows: int
     last: bool
-    opening: tuple[int, Mark] | None
+    opening: tuple[int, Checkpoint] | None
 
 
 class Given(NamedTuple):
-    """Blocks that come with the call: each one's index, and which of its rows are meant."""
+    """Rows of the blocks that come with the job: each block's index, and which of its rows are meant."""
 
     pieces: list[tuple[int, Rows | None]]
 
@@ -50,37 +63,43 @@ class Given(NamedTuple):
 Job = Read | Compute | Combine | Advance | Given
 
 
-class Call(NamedTuple):
-    job: Job
-    profiled: bool = False
-    trail: str = ""  # where to note each row before it is touched, for a job that has killed a worker
-
-
 @dataclass(slots=True)
-class Receipt:
-    """What the scheduler learns of a finished call. The block itself stays where it is."""
+class Report:
+    """What the scheduler learns of a finished task. The block itself stays where it is."""
 
     rows: int
     nbytes: int
     seconds: float
-    error: Fault | None
-    gaps: Any
-    faults: list[Fault]
-    notes: list[tuple[int, Any]]
-    spans: list[Span] = field(default_factory=list)
-    mark: tuple[int, Mark] | None = None
-    done: bool = False
-    printed: tuple[str, str] = ("", "")
+    error: Fault | None = None  # as in the block
+    gaps: Sequence[int] = ()  # as in the block
+    faults: list[Fault] = field(default_factory=list)  # these three as in the task's `Context`
+    fallbacks: list[Fault] = field(default_factory=list)
+    notes: list[tuple[int, object]] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)  # while a profile is taken
+    checkpoint: tuple[int, Checkpoint] | None = None  # that of a stream's cursor
+    done: bool = False  # whether the stream has ended
+    printed: tuple[str, str] = ("", "")  # what a worker's stdout and stderr got
     pid: int = 0
-    node: str = ""
-
-
-class Stored(NamedTuple):
-    """A block in Ray's object store, and the node that made it. A block in this process is its own handle."""
-
-    ref: Any
-    node: str
+    host: str = ""  # the id of the Ray node that it ran on
 
 
 class Lost(Exception):
     """A finished block or a stream's state is gone. The run restarts from what the consumer has."""
+
+
+class Stored:
+    """A block that a worker made, and that lies outside this process."""
+
+    host = ""  # the id of the Ray node that has it
+
+    def fetch(self, timeout: float) -> Block:
+        """Raises `Lost`."""
+        raise NotImplementedError
+
+
+Handle = Block | Stored  # a block in this process is its own handle
+
+
+def fetch(handles: Sequence[Handle], timeout: float) -> list[Block]:
+    """The blocks behind some handles. Raises `Lost`."""
+    return [handle.fetch(timeout) if isinstance(handle, Stored) else handle for handle in handles]

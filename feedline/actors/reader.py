@@ -1,115 +1,191 @@
-"""Reads a pipeline's rows, epoch after epoch, and knows the state after any of them."""
+"""The consumer's side of a pipeline that runs from this process: it starts runs, takes their tickets and makes rows."""
 
-import dataclasses
+import copy
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
-from feedline.actors import state
-from feedline.actors.assembler import Assembler, Failed
-from feedline.actors.executors.threads import fetch
-from feedline.actors.job import Lost
-from feedline.actors.plan.planner import Plan
+from feedline.actors import state as states
+from feedline.actors.assembler import Assembler, Failed, Row
+from feedline.actors.counting import PlanRouting
+from feedline.actors.job import Lost, fetch
+from feedline.actors.plan.plan import Plan
 from feedline.actors.scheduler import watch
 from feedline.actors.scheduler.run import Run
-from feedline.actors.scheduler.scheduler import Parcel
+from feedline.actors.scheduler.scheduler import Place
+from feedline.actors.scheduler.tickets import Ticket, handles
+from feedline.actors.state import State, StateFormat
 from feedline.common.errors import BadRow
-from feedline.common.settings import Settings
-from feedline.ops.base import ENDLESS, Lap, Op, Setup
 from feedline.ops.meter import Meter, Span
+from feedline.ops.positions import ENDLESS, Lap
+from feedline.ops.router import Resume
+from feedline.ops.tail import Tail
 
-_REPORT_EVERY = 0.02  # seconds
+_REPORT_EVERY = 0.02  # seconds between reports to the profiler within one ticket
 
-
-def make_setup(seed: int, settings: Settings) -> Setup:
-    def count_part(part: Op, lap: Lap) -> int:
-        return count(Plan.for_counting(part, setup), lap)
-
-    setup = Setup(seed, dataclasses.replace(settings), count_part)
-    return setup
+Tell = Callable[[Run, int, float, list[Span]], None]
 
 
-def count(plan: Plan, lap: Lap) -> int:
-    """The rows of one lap of a plan made for counting, or `ENDLESS`."""
-    if not plan.spools:
-        return min(plan.root.size(lap, ENDLESS).known, ENDLESS)
-    run = Run(plan, lap, 0, lap.epoch)
-    try:
-        return run.take().start
-    finally:
-        run.close()
+def tell_observers(run: Run, rows: int, waited: float, spans: list[Span]) -> None:
+    for observer in list(watch.observers):
+        observer.consumed(run, rows, waited, spans)
 
 
 class Reader:
-    """The consumer's side of a run. `epoch` and `position` are those of the next row.
+    """The `Feed` of a pipeline. `make_plan` gives its plan for a seed.
 
-    After a failure or `close`, reading again starts a new run from the same row.
+    It is in one of three conditions: at a place that its fresh routers are set to; running; or stopped, with only the
+    state at which it stopped. Reading takes it from any of them to running. `run_options` go to each `Run`.
     """
 
     def __init__(self, make_plan: Callable[[int], Plan], seed: int, epoch: int, position: int = 0) -> None:
         self._make_plan = make_plan
-        self.plan = make_plan(seed)
-        self.assembler = Assembler(self.plan.visible, self.plan.finishes)
+        self._use(make_plan(seed))
         self.epoch, self.position = epoch, position
-        self.last_epoch = epoch  # the run may work ahead to the end of this one
+        self.names = self.plan.visible_columns
+        self.assembler = Assembler(self.names, self.plan.tail)
+        self.run_options: dict[str, Any] = {}
+        self.tell: Tell = tell_observers  # hears of rows as they are taken
         self.run: Run | None = None
-        self.report: Callable[[Run, int, float, list[Span]], None] = tell_observers  # as rows are taken
-        self._rows: Iterator[list[Any]] = iter(())
-        self._saved: dict[str, Any] | None = None  # where the next run starts, if the plan is used up
-        self._resumed = position > 0
-        self._bad_rows: dict[Any, BadRow] = {}
+        self._last_epoch = ENDLESS
+        self._resized_epoch: int | None = None  # the epoch that was resumed with another batch size or world size
+        self._rows: Iterator[Row] = iter(())  # the rest of the last ticket
+        self._row_count = 1  # the positions that each of those stands for
+        self._bad_rows: dict[Any, BadRow] = {}  # of earlier runs
 
-    def load(self, saved: dict[str, Any]) -> None:
-        at = state.read(saved)
-        plan = self._make_plan(at.seed)
-        state.restore(plan, saved)
-        self.close()
-        self.plan, self._saved = plan, None
-        self.epoch = self.last_epoch = at.epoch
-        self.position, self._resumed = at.position, at.position > 0
+    def _use(self, plan: Plan, routing: PlanRouting | None = None, format: StateFormat | None = None) -> None:
+        self.plan, self._routing, self._format = plan, routing or PlanRouting(plan), format
+        self._stopped_at: State | None = None
 
-    def state(self) -> dict[str, Any]:
-        """The state after the last row that `next_row` returned."""
-        if self._saved is not None:
-            return self._saved
-        if self.run is not None:
-            at = self.run.commit(self.epoch, self.position)
-        else:
-            at = self.epoch, self.position, self.position and self.plan.root.mark(Lap(self.epoch), self.position)
-        return state.save(self.plan, state.Position(self.plan.setup.seed, at[0], at[1], at[2] or None))
+    @property
+    def tail(self) -> Tail:
+        return self.plan.tail
+
+    @property
+    def crosses_epochs(self) -> bool:
+        return self.plan.crosses_epochs
 
     @property
     def bad_rows(self) -> list[BadRow]:
-        found = self._bad_rows | (self.run.issuer.bad_rows if self.run else {})
+        found = self._bad_rows | (self.run.bad_rows if self.run else {})
         return [row for row in found.values() if row.epoch < self.epoch + (self.position > 0)]
 
+    def work_up_to(self, last_epoch: int) -> None:
+        self._last_epoch = last_epoch
+
+    def sync_update(self, condition: str, count: int | None) -> None:
+        if (run := self.run) is not None and not run.inherited:
+            run.sync_update(condition, count)
+        elif run is None:
+            for router in self._routing.routers:
+                router.sync_update(condition, count)
+
+    # States.
+
+    def state(self) -> State:
+        self._leave_inherited_run()
+        if self._stopped_at is not None:
+            return self._stopped_at
+        if self.run is not None:
+            place = self.run.place(self.epoch, self.position)
+        else:
+            checkpoint = self._routing.root.checkpoint(Lap(self.epoch), self.position) if self.position else None
+            place = Place(self.epoch, self.position, checkpoint)
+        self._format = self._format or StateFormat(self.plan)
+        return self._format.write(place, self._resized_epoch == place.epoch)
+
+    def seek(self, state: State) -> None:
+        seed, place = states.read(state)
+        plan = self._make_plan(seed)
+        routing, format = PlanRouting(plan), StateFormat(plan)
+        resized = format.restore(state, routing)
+        self._end_run()
+        self._use(plan, routing, format)
+        self.epoch, self.position, self._resized_epoch = place.epoch, place.position, place.epoch if resized else None
+
+    def seek_epoch(self, epoch: int) -> None:
+        self._leave_inherited_run()
+        begun = self.run is not None and self.run.last_epoch >= epoch and not self.crosses_epochs
+        if (self.epoch, self.position) != (epoch, 0) or begun:
+            self._start_afresh(epoch)
+
+    def _start_afresh(self, epoch: int) -> None:
+        self._end_run()
+        self._use(self._make_plan(self.plan.seed))
+        self.epoch, self.position, self._resized_epoch = epoch, 0, None
+
+    # Runs.
+
     def start(self) -> Run:
-        """Start working ahead, if that has not happened yet."""
+        """Have a run at work on the present epoch, and on the next if it may cross into that."""
+        self._leave_inherited_run()
+        if (stopped := self._stopped_at) is not None:
+            self.seek(stopped) if stopped["position"] else self._start_afresh(stopped["epoch"])
+        begins_epoch = not self.position and (self.run is None or self.run.last_epoch < self.epoch)
+        if begins_epoch and not self.crosses_epochs and self.plan.is_outdated():
+            self._start_afresh(self.epoch)
+        last = self.epoch + (self.crosses_epochs and self.epoch < self._last_epoch)
         if self.run is None:
-            if self._saved is not None:
-                self.plan = self._make_plan(self.plan.setup.seed)
-                state.restore(self.plan, self._saved)
-                self._saved = None
-            self.run = Run(self.plan, Lap(self.epoch), self.position, max(self.epoch, self.last_epoch))
-            self._finalizer = weakref.finalize(self, self.run.close)
-        if self.run.issuer.last_epoch < (last := max(self.epoch, self.last_epoch)):
+            self._own(Run(self.plan, self._routing, Lap(self.epoch), self.position, last, **self.run_options))
+        assert self.run is not None
+        if self.run.last_epoch < last:
             self.run.allow(last)
         return self.run
 
-    def close(self) -> None:
-        if self.run is not None:
-            self._bad_rows |= self.run.issuer.bad_rows
-            saved = self.state()
-            self._finalizer()
-            self.run.join()
-            self.run, self._rows, self._saved = None, iter(()), saved
+    def _own(self, run: Run) -> None:
+        self.run, self._finalizer = run, weakref.finalize(self, run.close)
 
-    def next_row(self) -> list[Any] | None:
-        """The next row, or None once at the end of each epoch."""
+    def _disown(self) -> None:
+        if self.run is not None:
+            self._bad_rows = self._bad_rows | self.run.bad_rows
+            self._finalizer.detach()
+        self.run, self._rows = None, iter(())
+
+    def _end_run(self) -> None:
+        run = self.run
+        self._disown()
+        if run is not None and not run.inherited:
+            run.close()
+            run.join()
+
+    def _leave_inherited_run(self) -> None:
+        """After a fork the run has no threads, and its routers may be half changed. Set new ones to its last commit."""
+        if self.run is not None and self.run.inherited:
+            epoch, position, checkpoint = self.run.committed
+            self._disown()
+            self._use(self.plan, format=self._format)
+            if position and epoch == self.epoch and checkpoint is not None:
+                self._routing.root.restore(Lap(epoch), checkpoint, Resume())
+
+    def close(self) -> None:
+        self._leave_inherited_run()
+        if self.run is not None:
+            try:
+                self._stopped_at = self.state()
+            finally:
+                self._end_run()
+
+    def hand_on(self, seconds: float) -> Self | None:
+        """Stop, and leave the run to a new reader. It closes unless that is taken up within some seconds."""
+        if self.run is None or not self.run.expire(seconds):
+            return None
+        run, state, successor = self.run, self.state(), copy.copy(self)
+        self._disown()
+        self._stopped_at = state
+        successor._own(run)
+        return successor
+
+    def take_up(self) -> bool:
+        """For a reader from `hand_on`. Returns whether its run is still at work."""
+        return self.run is not None and not self.run.inherited and self.run.expire(None)
+
+    # Rows.
+
+    def next_row(self) -> Row | None:
         try:
             while (row := next(self._rows, None)) is None:
-                if not self._open_parcel():
+                if not self._open_ticket():
                     return None
         except Failed as failed:
             error = self.plan.error(failed.fault)
@@ -118,51 +194,57 @@ class Reader:
         except BaseException:
             self.close()
             raise
-        self.position += 1
+        self.position += self._row_count
         return row
 
-    def _open_parcel(self) -> bool:
-        """Returns False at the end of an epoch."""
-        run = self.start()
-        run.commit(self.epoch, self.position)
+    def next_ticket(self) -> Ticket | None:
+        """In place of `next_row`, for a server, which reads no block."""
         began = time.perf_counter()
-        parcel = run.take()
-        # A state saved after an epoch's last row resumes at the next epoch, even if the end was not yet known.
-        quietly, self._resumed = self._resumed, False
-        if not parcel.count:
-            self.epoch, self.position = parcel.epoch + 1, 0
-            return quietly
+        if (taken := self._take()) is None:
+            return None
+        run, ticket = taken
+        self.position += ticket.count
+        self.tell(run, ticket.count, time.perf_counter() - began, [])
+        return ticket
+
+    def _take(self) -> tuple[Run, Ticket] | None:
+        """None at the end of an epoch."""
+        if self._stopped_at is None or self._stopped_at["epoch"] == self.epoch:  # else it stopped after the last row
+            run = self.start()
+            run.commit(self.epoch, self.position)
+            if (ticket := run.take()).count:
+                return run, ticket
+        self.epoch, self.position = self.epoch + 1, 0
+        return None
+
+    def _open_ticket(self) -> bool:
+        """Returns False at the end of an epoch."""
+        began = time.perf_counter()
+        if (taken := self._take()) is None:
+            return False
+        run, ticket = taken
         try:
-            self._rows = self._unpack(run, parcel, began)
+            blocks = fetch(handles(ticket.inputs), self.plan.settings.node_timeout)
         except Lost as lost:
-            run.redo(parcel.epoch, parcel.start, lost)
+            run.put_back(ticket, lost)
+            return True
+        meter = Meter()
+        rows = self.assembler.rows(ticket.job, blocks, meter)
+        self._row_count = ticket.count if self.assembler.whole_tickets else 1
+        self._rows = _reported(rows, self._row_count, meter, run, time.perf_counter() - began, self.tell)
         return True
 
-    def _unpack(self, run: Run, parcel: Parcel, began: float) -> Iterator[list[Any]]:
-        """A parcel's rows. Raises `Lost`."""
-        blocks = fetch(parcel.handles, self.plan.settings.node_timeout)
-        return _assembled(run, self.assembler, parcel, blocks, time.perf_counter() - began, self.report)
 
-
-def tell_observers(run: Run, rows: int, waited: float, spans: list[Span]) -> None:
-    for observer in list(watch.observers):
-        observer.consumed(run, rows, waited, spans)
-
-
-def _assembled(
-    run: Run, assembler: Assembler, parcel: Parcel, blocks: list[Any], waited: float, report: Callable[..., None]
-) -> Iterator[list[Any]]:
-    """A parcel's rows, reported as they are taken: a slow trainer may spend minutes on one parcel."""
-    assert parcel.job is not None
-    meter, taken, due = Meter(), 0, 0.0
-    rows = assembler.rows(parcel.job, blocks, meter)
+def _reported(rows: Iterator[Row], each: int, meter: Meter, run: Run, waited: float, tell: Tell) -> Iterator[Row]:
+    """A ticket's rows, told to the profiler as they are taken: a slow trainer may spend minutes on one ticket."""
+    taken, due = 0, 0.0
     while True:
         meter.detailed = bool(watch.observers)
         if meter.detailed:
             row = meter.next_row(rows)
-            taken += row is not None
+            taken += 0 if row is None else each
             if row is None or time.perf_counter() > due:
-                report(run, taken, waited, meter.drain())
+                tell(run, taken, waited, meter.drain())
                 taken, waited, due = 0, 0.0, time.perf_counter() + _REPORT_EVERY
         else:
             row, waited = next(rows, None), 0.0

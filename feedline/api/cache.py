@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from feedline.actors.caches import disk as spill
-from feedline.actors.caches import memory as shelves
+from feedline.actors.caches import disk, memory
 from feedline.common import settings
-from feedline.common.checks import Count, between, checked
-from feedline.ops.cached import Shelf
+from feedline.common.checks import Count, Name, between, checked
+from feedline.ops.cache_index import Store
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,8 @@ class DatasetCache:
 
     Pipelines with one `session_id`, any number, share what they have in common. `size` is the session's limit in
     MiB, or 0 for half the memory. With `spilling`, rows are kept in files instead, which later runs use too.
+    `version` names the state of data that feedline cannot see, such as a database that a Python source reads: rows
+    are shared only under one version, and the source's attributes are then not hashed.
     There is no server, so the arguments that would reach one are refused.
     """
 
@@ -35,24 +36,27 @@ class DatasetCache:
         port: int | None = None,
         num_connections: int | None = None,
         prefetch_size: int | None = None,
+        *,
+        version: Name | None = None,
     ) -> None:
         if any(value is not None for value in (hostname, port, num_connections, prefetch_size)):
             raise ValueError(
                 "DatasetCache: there is no cache server. Leave out hostname, port, num_connections and prefetch_size."
             )
-        self.session_id, self.size, self.spilling = session_id, size, spilling
+        self.session_id, self.size, self.spilling, self.version = session_id, size, spilling, version
         self._root = settings.cache_folder().absolute()
 
     def __repr__(self) -> str:
-        return f"DatasetCache({self.session_id}, size={self.size}, spilling={self.spilling})"
+        version = "" if self.version is None else f", version={self.version!r}"
+        return f"DatasetCache({self.session_id}, size={self.size}, spilling={self.spilling}{version})"
 
-    def _shelf(self, key: str, about: str, inline: bool) -> Shelf:
+    def _store(self, key: str, about: str, inline: bool) -> Store:
         if self.spilling:
-            return spill.FileShelf(self._root / spill.FOLDER / str(self.session_id) / key, self.size << 20, about)
-        return shelves.MemoryShelf(self.session_id, self.size << 20, key, about, inline)
+            return disk.DiskStore(self._root / disk.FOLDER / str(self.session_id) / key, self.size << 20, about)
+        return memory.MemoryStore(self.session_id, self.size << 20, key, about, inline)
 
     def get_stat(self) -> CacheStat:
         """The session's rows in memory and in this host's files, and their mean size in bytes."""
-        held = shelves.holdings(self.session_id) + spill.holdings(self._root, self.session_id)
-        memory, disk = (sum(one.rows for one in held if one.on_disk == on_disk) for on_disk in (False, True))
-        return CacheStat(memory, disk, sum(one.nbytes for one in held) // max(1, memory + disk))
+        held = memory.usage(self.session_id) + disk.usage(self._root, self.session_id)
+        rows = [sum(one.rows for one in held if one.on_disk == on_disk) for on_disk in (False, True)]
+        return CacheStat(rows[0], rows[1], sum(one.nbytes for one in held) // max(1, sum(rows)))

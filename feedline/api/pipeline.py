@@ -1,24 +1,30 @@
-"""What every dataset has: its op, its inputs, the call that made it, and the way from these to a plan."""
+"""What lies beneath every dataset: its op, its inputs, the call that made it, and the ways from these to rows."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-from feedline.actors.plan.planner import Plan
-from feedline.actors.reader import Reader, count, make_setup
+from feedline.actors.assembler import Row
+from feedline.actors.counting import count_rows
+from feedline.actors.direct import direct_rows
+from feedline.actors.plan.plan import Plan
+from feedline.actors.plan.planner import plan_to_count, plan_to_look, plan_to_run
+from feedline.actors.reader import Reader
 from feedline.common import settings
 from feedline.common.checks import check_call
-from feedline.common.errors import user_line
-from feedline.loader import epochs
-from feedline.ops.base import ENDLESS, Lap, Op, Stream
-from feedline.ops.combining.chain import Level
-from feedline.ops.ordering.file_order import FileShard
-from feedline.ops.ordering.shard import Shard
+from feedline.common.errors import user_line, warn_once
+from feedline.loader.epochs import EpochCounter
+from feedline.loader.loader import Origin
+from feedline.ops.base import Op, View
+from feedline.ops.node import Node
+from feedline.ops.positions import ENDLESS, Lap
 
 P = ParamSpec("P")
 R = TypeVar("R")
+ReaderT = TypeVar("ReaderT", bound=Reader)
 log = logging.getLogger("feedline")
 
 RECORDED: dict[str, Callable[..., Any]] = {}  # the calls that a pipeline file may name
@@ -49,84 +55,107 @@ def recorded(function: Callable[P, R]) -> Callable[P, R]:
     return wrapper
 
 
-class Node:
+class Pipeline:
+    """The private side of `Dataset`, which is all that saving, previewing and JSON need to know of one."""
+
     _call: Call | None = None
 
-    def __init__(self, op: Op, inputs: Sequence["Node"] = ()) -> None:
-        op.where = op.where or user_line()
-        self._op, self._inputs = op, list(inputs)
-        self._epochs = epochs.Epochs()
-        self._size: tuple[Any, int] | None = None
+    def __init__(self, op: Op, inputs: Sequence["Pipeline"] = ()) -> None:
+        self._op = op if op.where else op.replace(where=user_line())
+        self._inputs = list(inputs)
+        self._epochs: EpochCounter = EpochCounter([dataset._epochs for dataset in inputs])
+        self._size: tuple[Any, int] | None = None  # what it was counted under, and the count
 
     def __bool__(self) -> bool:
         return True
 
-    def _tree(self) -> Op:
-        """Fresh copies of the ops, linked."""
-        return self._op.linked([dataset._tree() for dataset in self._inputs])
+    def _tree(self) -> Node:
+        """The pipeline as it is now: `use_sampler` changes a dataset in place, also under those made from it."""
+        return Node(self._op, tuple(dataset._tree() for dataset in self._inputs))
 
     def _ops(self) -> list[Op]:
-        return list(self._tree().walk())
+        return self._tree().ops()
 
     def _streamed(self) -> bool:
         """Whether its rows can only be read in order."""
-        return any(isinstance(op, Stream) or not op.one_to_one for op in self._ops())
+        return not all(op.one_to_one for op in self._ops())
 
-    def _sharded(self) -> bool:
-        return any(isinstance(op, Shard) and op.num_shards > 1 for op in self._ops())
+    def _first_inputs(self) -> Iterator[Op]:
+        """Its last op, the one before that along the first input, and so on to a source."""
+        node = self._tree()
+        while node.inputs:
+            yield node.op
+            node = node.inputs[0]
+
+    def _batchings(self) -> int:
+        """How many times the rows have been stacked."""
+        return sum(op.batches for op in self._first_inputs())
 
     def _seed(self) -> int:
-        return self._epochs.seed(shared=self._sharded())
+        return self._epochs.seed(shared=self._tree().is_sharded)
 
-    def _plan(self, seed: int | None = None, counting: bool = False, **overrides: Any) -> Plan:
+    def _plan(self, planner: Callable[..., Plan] = plan_to_run, seed: int | None = None, **overrides: Any) -> Plan:
         """A plan under the current settings, with some of them overridden."""
         chosen = dataclasses.replace(settings.current, **overrides)
-        return Plan.of(self._tree(), make_setup(self._seed() if seed is None else seed, chosen), counting)
+        return planner(self._tree(), self._seed() if seed is None else seed, chosen)
 
-    def _planner(self, **overrides: Any) -> Callable[[int], Plan]:
-        """Makes plans of the pipeline as it is now. It holds no dataset, so a parked run does not keep one alive."""
-        tree, chosen = self._tree(), dataclasses.replace(settings.current, **overrides)
-        return lambda seed: Plan.of(tree.copied(), make_setup(seed, chosen))
-
-    def _reader(self, kind: type[Reader] = Reader, **overrides: Any) -> Reader:
+    def _reader(self, kind: type[ReaderT], **overrides: Any) -> ReaderT:
         """A reader at this dataset's next epoch, or at its initial step."""
         epoch, position = self._epochs.next, 0
         if self._epochs.init_step:
-            size = self._count()
-            epoch, position = divmod(self._epochs.init_step, size or 1)
-            self._epochs.init_step = 0
-        reader = kind(self._planner(**overrides), self._seed(), epoch, position)
-        if reader.plan.settings.debug:
+            epoch, position = divmod(self._epochs.init_step, self._count() or 1)
+        # The reader holds the tree and not the dataset, so that a run that the dataset keeps does not keep it alive.
+        tree, chosen = self._tree(), dataclasses.replace(settings.current, **overrides)
+        reader = kind(lambda seed: plan_to_run(tree, seed, chosen), self._seed(), epoch, position)
+        if chosen.debug:
             log.warning("Debug mode:\n%s", reader.plan.explain())
-        _warn_if_uneven(reader.plan)
-        return self._epochs.follow(reader)
+        if cause := _why_uneven(reader.plan):
+            warn_once(f"Ranks may get different numbers of rows from {cause}. Add level() to even them out.")
+        self._epochs.register(reader)
+        return reader
+
+    def _origin(self, reader: Reader) -> Origin:
+        """What a loader of that reader needs to know of this dataset."""
+        written = reader.plan.written
+        return Origin(self._length, self._epochs, written.ops(), lambda: reader.plan.seed, written.is_sharded)
+
+    @contextlib.contextmanager
+    def _look(self, seed: int | None = None, at_once: int = 1) -> Iterator[tuple[list[str], Iterator[Row]]]:
+        """The column names, and the first epoch's rows, made on this thread as they are taken. It uses up nothing."""
+        plan = self._plan(plan_to_look, seed, executor="inline")
+        with contextlib.closing(direct_rows(plan, at_once)) as rows:
+            yield plan.visible_columns, rows
+
+    def _first_row(self) -> Row:
+        with self._look() as (_, rows):
+            return next(rows, [])
+
+    def _column_names(self) -> list[str]:
+        return self._plan(plan_to_count).visible_columns
 
     def _count(self) -> int:
         """The rows of the first epoch, or `ENDLESS`."""
-        key = (epochs.edits, self._seed())
+        key = (self._epochs.edited_at, self._seed())
         if self._size is None or self._size[0] != key:
-            plan = self._plan(counting=True)
-            size = count(plan, Lap(0))
-            if not plan.spools:  # it costs nothing to ask again, and a source's length may change
+            size = count_rows(plan := self._plan(plan_to_count), Lap(0))
+            if not plan.has_spools:  # it costs nothing to ask again, and a source's length may change
                 return size
             self._size = key, size
-        return min(self._size[1], ENDLESS)
+        return self._size[1]
+
+    def _length(self) -> int:
+        if (size := self._count()) == ENDLESS:
+            raise TypeError("This dataset repeats without end, so it has no length.")
+        return size
 
 
-def _warn_if_uneven(plan: Plan) -> None:
-    """Ranks that take different numbers of steps hang a distributed job."""
-    if any(isinstance(op, Level) for op in plan.ops):
-        return
-    skipping = plan.settings.error_mode == settings.ErrorSamplesMode.SKIP
-    for op in plan.ops:
-        if isinstance(op, FileShard) and len(set(op.lengths())) > 1:
-            _warn_once(f"the files of {op.source.title}, unless shard_equal_rows is set")
-        recounts = not op.one_to_one or (skipping and op is plan.root)
-        if recounts and any(isinstance(inner, Shard) and inner.num_shards > 1 for inner in op.walk()):
-            _warn_once("skipping bad rows" if op.one_to_one else op.title)
-            return
-
-
-@functools.cache
-def _warn_once(cause: str) -> None:
-    log.warning("Ranks may get different numbers of rows from %s. Add level() to even them out.", cause)
+def _why_uneven(plan: Plan) -> str:
+    """What may give the ranks different numbers of steps, which hangs a distributed job."""
+    written = plan.written
+    if any(isinstance(op, View) and op.levels for op in written.ops()):
+        return ""
+    for node in written.walk():
+        if cause := node.op.why_uneven() or (not node.op.one_to_one and node.is_sharded and node.op.title):
+            return cause
+    skips = plan.settings.error_mode == settings.ErrorSamplesMode.SKIP
+    return "skipping bad rows" if skips and written.is_sharded else ""

@@ -70,9 +70,11 @@ class Rng:
         return derive(self._key, self._drawn - 1)
 
     def random(self) -> float:
+        """A float from 0 up to 1."""
         return (self.bits() >> 11) * 2.0**-53
 
     def uniform(self, low: float, high: float) -> float:
+        """A float from `low` up to `high`."""
         return low + (high - low) * self.random()
 
     def integer(self, low: int, high: int) -> int:
@@ -80,6 +82,7 @@ class Rng:
         return low + (self.bits() * (high - low + 1) >> 64)
 
     def choice(self, options: Sequence[T]) -> T:
+        """One of some options."""
         return options[self.integer(0, len(options) - 1)]
 
     def child(self) -> "Rng":

@@ -4,9 +4,11 @@ Runs are described by their `ends`: 0, and then the position after each run. Run
 [0, 3, 3, 5].
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+
+Groups = list[tuple[int, np.ndarray]]  # a run's number, and positions within that run
 
 
 def ends_of(lengths: Iterable[int] | np.ndarray) -> np.ndarray:
@@ -25,7 +27,21 @@ def back_to_back(lengths: np.ndarray) -> np.ndarray:
     return np.stack([np.cumsum(lengths) - lengths, lengths], axis=1)
 
 
-def grouped(ends: np.ndarray, records: np.ndarray) -> tuple[list[tuple[int, np.ndarray]], np.ndarray]:
+def by_run(starts: Sequence[int] | np.ndarray, positions: np.ndarray) -> tuple[Groups, np.ndarray]:
+    """Group positions by the run that each lies in, in their given order. Runs begin at `starts`.
+
+    Returns (run, offsets in it) for each run in use, and the group of each position. With starts 0, 10 and 20,
+    the positions 21, 3, 20 give the groups (0, [3]) and (2, [1, 0]), and [1, 0, 1].
+    """
+    first, last = np.searchsorted(starts, [positions.min(), positions.max()], "right").tolist()
+    if first == last:
+        return [(first - 1, positions - starts[first - 1])], np.zeros(len(positions), np.int64)
+    used, groups = np.unique(np.searchsorted(starts, positions, "right") - 1, return_inverse=True)
+    members = np.split(positions[np.argsort(groups, kind="stable")], np.cumsum(np.bincount(groups))[:-1])
+    return [(index, some - starts[index]) for index, some in zip(used.tolist(), members)], groups
+
+
+def grouped(ends: np.ndarray, records: np.ndarray) -> tuple[Groups, np.ndarray]:
     """Sort positions by the run that they lie in, so that each run is visited once.
 
     Returns a (run, ascending positions within the run) pair for each run that has any, and the indices that put the
@@ -33,8 +49,6 @@ def grouped(ends: np.ndarray, records: np.ndarray) -> tuple[list[tuple[int, np.n
     groups (0, [0]) and (2, [0, 1]), and the indices [2, 0, 1].
     """
     order = np.argsort(records, kind="stable")
-    rising = records[order]
-    runs, firsts = np.unique(np.searchsorted(ends, rising, "right") - 1, return_index=True)
     back = np.empty_like(order)
     back[order] = np.arange(len(order))
-    return [(run, rows - ends[run]) for run, rows in zip(runs.tolist(), np.split(rising, firsts[1:]))], back
+    return by_run(ends, records[order])[0] if len(records) else [], back

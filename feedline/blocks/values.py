@@ -4,7 +4,9 @@ Inside a pipeline a value is an array or a dict. Text is an object array of `str
 fixed-width text types drop trailing NULs. An array of no strings keeps its `U` or `S` dtype.
 """
 
-from collections.abc import Iterator, Mapping
+import pickle
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,12 @@ class Tensor(np.ndarray):
     def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
         plain = array.view(np.ndarray)
         return plain[()] if plain.ndim == 0 else plain
+
+    def __contains__(self, part: Any) -> bool:
+        """For a single string, whether `part` occurs in it. NumPy would ask whether the two are equal."""
+        if self.ndim == 0 and self.dtype.kind in "US":
+            return (part.item() if isinstance(part, np.ndarray) else part) in self.item()
+        return super().__contains__(part)
 
     def __repr__(self) -> str:
         return repr(self.view(np.ndarray))
@@ -69,6 +77,18 @@ def kind(value: Any) -> str:
 
 def describe(value: Any) -> str:
     return f"{kind(value)} of shape {value.shape}" if isinstance(value, np.ndarray) else kind(value)
+
+
+def checksum(row: Iterable[Any]) -> int:
+    """32 bits that change with any of some values."""
+    total = 0
+    for value in row:
+        if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+            total = zlib.crc32(f"{value.dtype.str}{value.shape}".encode(), total)
+            total = zlib.crc32(np.ascontiguousarray(value).data, total)
+        else:
+            total = zlib.crc32(pickle.dumps(value), total)
+    return total
 
 
 def text(items: Any, dtype: type = str) -> np.ndarray:
@@ -147,7 +167,7 @@ def shown(value: Any, copy: bool = True) -> Any:
     nul: Any = b"\0" if kind(value) == "bytes" else "\0"
     array = np.array(value.tolist(), dtype=type(nul)).reshape(value.shape)
     if not any(item.endswith(nul) for item in value.flat):
-        return array
+        return array if array.ndim else array.view(Tensor)
     exact = array.view(ExactText)
     exact.exact = value.copy()
     return exact

@@ -4,9 +4,8 @@ import argparse
 import os
 from typing import Any
 
-from feedline.actors.caches import disk as spill
-from feedline.actors.caches import memory as shelves
-from feedline.actors.executors.ray import cluster as ray_start
+from feedline.actors.caches import disk, memory
+from feedline.actors.executors.ray import cluster
 from feedline.common import settings
 
 
@@ -20,12 +19,12 @@ def add(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if os.environ.get("RAY_ADDRESS"):
-        ray_start.start(settings.current).result()
+        cluster.start(settings.current).result()
     root, session = settings.cache_folder(), arguments.session
-    held = spill.holdings(root, session) + shelves.holdings(session)
+    held = disk.usage(root, session) + memory.usage(session)
     if arguments.action == "clear":
-        spill.clear(root, session)
-        shelves.clear(session)
+        disk.clear(root, session)
+        memory.clear(session)
         print(f"Cleared {sum(one.rows for one in held):,} rows, {sum(one.nbytes for one in held) / 2**20:,.1f} MiB.")
         return
     print(f"{'session':>10} {'rows':>12} {'MiB':>10}  where   what" if held else f"Nothing is cached in {root}.")

@@ -1,6 +1,7 @@
 """Argument checks, derived from annotations: `TypeError` for a wrong type, `ValueError` for a wrong value."""
 
 import collections.abc
+import dataclasses
 import enum
 import functools
 import inspect
@@ -10,7 +11,6 @@ import reprlib
 import types
 import typing
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
@@ -20,9 +20,9 @@ R = TypeVar("R")
 INT32_MAX = 2**31 - 1
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Rule:
-    """A condition on a value, for use in `Annotated`. `wanted` completes "x must ..."."""
+    """A condition on a value, for use in `Annotated`. `wanted` completes "x must ...", and `error` is raised."""
 
     holds: Callable[[Any], bool]
     wanted: str
@@ -30,10 +30,12 @@ class Rule:
 
 
 def between(low: float, high: float, error: type[Exception] = ValueError) -> Rule:
+    """The rule that a number is from `low` to `high`, both included: `Annotated[float, between(0, 1)]`."""
     return Rule(lambda x: low <= x <= high, f"be between {low} and {high}", error)
 
 
 def at_least(low: float, error: type[Exception] = ValueError) -> Rule:
+    """The rule that a number is `low` or more."""
     return Rule(lambda x: x >= low, f"be at least {low}", error)
 
 
@@ -105,7 +107,7 @@ def check(owner: str, name: str, value: Any, hint: Any) -> Any:
     if origin is Annotated:
         value = check(owner, name, value, arguments[0])
         for rule in arguments[1:]:
-            if value is not None and not rule.holds(value):
+            if isinstance(rule, Rule) and value is not None and not rule.holds(value):
                 raise rule.error(f"{owner}: {name} must {rule.wanted}, got {reprlib.repr(value)}.")
     elif origin in (typing.Union, types.UnionType):
         failures = []
@@ -137,6 +139,15 @@ def check(owner: str, name: str, value: Any, hint: Any) -> Any:
 hints_of: Callable[[Any], dict[str, Any]] = functools.cache(
     functools.partial(typing.get_type_hints, include_extras=True)
 )
+
+
+def check_fields(instance: Any) -> None:
+    """Check a dataclass's arguments against the annotations of its fields."""
+    kind = type(instance)
+    for field in dataclasses.fields(kind):
+        if field.init:
+            value = check(kind.__name__, field.name, getattr(instance, field.name), hints_of(kind)[field.name])
+            setattr(instance, field.name, value)
 
 
 def check_call(owner: str, function: Callable[..., Any], args: Any, kwargs: Any) -> inspect.BoundArguments:

@@ -1,5 +1,7 @@
 """Failures: how they travel with a block, and what the user sees."""
 
+import functools
+import logging
 import os
 import sys
 from dataclasses import dataclass
@@ -22,7 +24,7 @@ class Blame(Exception):
 class Fault:
     """A failure at one row, kept as data so that the rows before it are still delivered."""
 
-    op: int
+    node: int
     step: str
     tag: tuple[int, ...] | None
     cause: BaseException
@@ -43,6 +45,11 @@ class BadRow:
     op: str
     origin: str
     cause: str
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    logging.getLogger("feedline").warning("%s", message)
 
 
 def is_own_file(filename: str) -> bool:

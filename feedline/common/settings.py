@@ -1,6 +1,7 @@
 """The values behind `feedline.config`. A pipeline takes a copy of them when it starts."""
 
 import enum
+import itertools
 import math
 import os
 from dataclasses import dataclass, field
@@ -20,14 +21,13 @@ class ErrorSamplesMode(enum.IntEnum):
 @dataclass
 class Settings:
     seed: int | None = None
+    seeded_at: int = 0  # the `tick` of the last `set_seed`, at which every dataset's epochs start again
     executor: str = field(default_factory=lambda: os.environ.get("FEEDLINE_EXECUTOR", "").strip().lower() or "auto")
     fusion: bool = True
     workers: int | None = None
     prefetch: int = 16
-    parcel_rows: int | None = None  # the most rows that the consumer takes at once
     memory_budget: int | None = None
     debug: bool = False
-    peeking: bool = False  # a hidden run, which makes rows only as they are taken and passes gates and callbacks by
     error_mode: ErrorSamplesMode = ErrorSamplesMode.RETURN
     error_limit: float = 0.1
     callback_timeout: int = 60
@@ -42,6 +42,7 @@ class Settings:
 
 
 current = Settings()
+tick = itertools.count(1).__next__  # tells which of two calls, such as `set_seed` and `set_epoch`, came later
 
 
 def usable_cores() -> int:

@@ -5,22 +5,22 @@ to the side stream, so `record_stream` keeps the allocator from reusing it while
 """
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from feedline.actors.assembler import Assembler
-from feedline.device.backends import Backend, Row, converted, split_offloaded
+from feedline.actors.assembler import Assembler, Row
+from feedline.device.backends import Backend, converted
 from feedline.device.ring import Ring, WideAssembler
-from feedline.ops.transforms.vision.finish import Finish
+from feedline.ops.tail import Tail, TailOp, split_offloaded
 
 
 class _Upload(NamedTuple):
     row: Row
     tensors: list[Any]
-    done: Any  # the event after its copies and its normalising
+    done: Any  # the event after its copies and its offloaded ops
 
 
 def _checked(device: Any) -> Any:
@@ -36,6 +36,8 @@ def _checked(device: Any) -> Any:
 
 
 class Accelerator(Backend):
+    """Copies each batch on a side stream, and is the `TorchDevice` of the offloaded ops that follow the copy."""
+
     framework = "torch"
 
     def __init__(self, device: Any) -> None:
@@ -43,11 +45,15 @@ class Accelerator(Backend):
         self.device = str(self._device)
         self._stream = torch.Stream(self._device)
         self._ring = Ring(lambda size: torch.empty(size, dtype=torch.uint8, pin_memory=True))
-        self._tables: dict[tuple[Finish, int], Any] = {}
+        self._constants: dict[Hashable, Any] = {}
+        self.torch = torch
 
-    def assembler(self, names: Sequence[str], finishes: dict[str, Finish]) -> Assembler:
-        on_host, offloaded = split_offloaded(finishes)
-        self._finishes, self._tables = [offloaded.get(name) for name in names], {}
+    def on_device(self, tail: Tail) -> Tail:
+        return split_offloaded(tail)[1]
+
+    def assembler(self, names: Sequence[str], tail: Tail) -> Assembler:
+        on_host, offloaded = split_offloaded(tail)
+        self._offloaded, self._constants = [offloaded.get(name, []) for name in names], {}
         return WideAssembler(names, on_host, self._ring)
 
     @contextlib.contextmanager
@@ -64,28 +70,27 @@ class Accelerator(Backend):
         host = torch.from_numpy(array)
         if (pinned := self._ring.buffer_of(array)) is not None:  # PyTorch knows its own tensor to be pinned
             host = pinned.view(host.dtype).view(array.shape)
-        tensor = torch.empty(array.shape, dtype=host.dtype, device=self._device)
-        return tensor.copy_(host, non_blocking=pinned is not None)
+        return self.empty(array.shape, host.dtype).copy_(host, non_blocking=pinned is not None)
 
-    def _finished(self, images: Any, finish: Finish) -> Any:
-        key = finish, images.shape[-1]
-        if key not in self._tables:
-            table = finish.normalize.per_channel(images.shape[-1]).copy()  # a server's is read-only
-            self._tables[key] = [self._copied(row[:, None, None] if finish.planes else row) for row in table]
-        mean, std = self._tables[key]
-        source = images.movedim(-1, -3) if finish.planes else images
-        result = torch.empty(source.shape, dtype=torch.float32, device=self._device)
-        return torch.sub(source, mean, out=result).div_(std)
+    def empty(self, shape: Sequence[int], dtype: Any) -> Any:
+        return torch.empty(shape, dtype=dtype, device=self._device)
+
+    def constant(self, key: Hashable, array: np.ndarray) -> Any:
+        if key not in self._constants:
+            self._constants[key] = self._copied(array.copy())  # one that came from a server is read-only
+        return self._constants[key]
 
     def upload(self, row: Row) -> _Upload:
         tensors = []
 
-        def send(array: np.ndarray, finish: Finish | None = None) -> Any:
+        def send(array: np.ndarray, ops: Sequence[TailOp] = ()) -> Any:
             tensor = self._copied(array)
-            tensors.append(tensor if finish is None else self._finished(tensor, finish))
-            return tensors[-1]
+            for op in ops:
+                tensor = op.on_torch(tensor, self)
+            tensors.append(tensor)
+            return tensor
 
-        row = [send(value, finish) if finish else converted(value, send) for value, finish in zip(row, self._finishes)]
+        row = [send(value, ops) if ops else converted(value, send) for value, ops in zip(row, self._offloaded)]
         done = self._stream.record_event()
         self._ring.advance(done)
         return _Upload(row, tensors, done)

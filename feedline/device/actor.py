@@ -3,7 +3,6 @@
 import asyncio
 import collections
 import contextlib
-import math
 import os
 import threading
 import uuid
@@ -14,13 +13,22 @@ from typing import Any, NamedTuple
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from feedline.actors.executors.ray import cluster as ray_start
-from feedline.actors.job import Stored
+from feedline.actors.executors.ray import cluster
+from feedline.actors.executors.ray.objects import DEATHS, RayObject
+from feedline.actors.recovery import Attempts
 from feedline.common.errors import OpError
-from feedline.serving.messages import NAMESPACE, POLL, Delivery
 
-DEATHS = (ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError, ray.exceptions.OutOfMemoryError)
-_MOST_DEATHS = 8  # without a call that succeeds in between
+NAMESPACE = "feedline"
+POLL = 0.25  # seconds: the longest that anyone waits before looking up, and the beat of a rank's heartbeats
+_CLOSED_KEPT = 1024  # closed feeds that are remembered, since a push may arrive after the close that followed it
+
+
+class Delivery(NamedTuple):
+    """Blocks for a device actor to hold. From a server they come with a `step`, which says what to make of them."""
+
+    handles: list[Any]
+    attempt: int = 0  # goes up each time that lost blocks are made again
+    step: Any = None
 
 
 def start_here(kind: type, name: str, *arguments: Any) -> Any:
@@ -32,14 +40,14 @@ def start_here(kind: type, name: str, *arguments: Any) -> Any:
 
 def call(actor: Any, method: str, *arguments: Any) -> Future[Any]:
     """Ray would start itself anew for a call after its shutdown, and a thread inside `ray.get` would not survive it."""
-    if not ray_start.is_up():
+    if not cluster.is_up():
         raise OpError("Ray was shut down while batches were on their way through it.")
     return getattr(actor, method).remote(*arguments).future()
 
 
 @dataclass
 class _Held:
-    floor: float = 0
+    floor: int = 0
     steps: dict[int, tuple[Delivery, list[Any]]] = field(default_factory=dict)  # each with its blocks' futures
 
 
@@ -48,15 +56,18 @@ class DeviceActor:
 
     def __init__(self) -> None:
         self._feeds: dict[str, _Held] = collections.defaultdict(_Held)
+        self._closed: collections.deque[str] = collections.deque(maxlen=_CLOSED_KEPT)
         self._arrived = asyncio.Condition()
 
-    async def push(self, token: str, floor: float, deliveries: dict[int, Delivery]) -> None:
+    async def push(self, token: str, floor: int, deliveries: dict[int, Delivery]) -> None:
         """Fetch and hold some deliveries, and let go of those below `floor`."""
+        if token in self._closed:
+            return
         held = self._feeds[token]
         held.floor = max(held.floor, floor)
         for number, delivery in deliveries.items():
             if number >= held.floor and (number not in held.steps or held.steps[number][0].attempt < delivery.attempt):
-                fetching = [handle.ref.future() for handle in delivery.handles if isinstance(handle, Stored)]
+                fetching = [handle.ref.future() for handle in delivery.handles if isinstance(handle, RayObject)]
                 held.steps[number] = delivery, fetching
         held.steps = {number: step for number, step in held.steps.items() if number >= held.floor}
         async with self._arrived:
@@ -66,7 +77,7 @@ class DeviceActor:
         """The deliveries from number `first` on, as far as they have come. None, if that takes a while."""
 
         def run() -> list[Delivery]:
-            steps, found = self._feeds[token].steps, list[Delivery]()
+            steps, found = self._feeds.get(token, _Held()).steps, list[Delivery]()
             while (step := steps.get(first + len(found))) is not None and step[0].attempt >= attempt:
                 found.append(step[0])
             return found
@@ -75,6 +86,10 @@ class DeviceActor:
             async with asyncio.timeout(POLL), self._arrived:
                 await self._arrived.wait_for(run)
         return run()
+
+    async def close(self, token: str) -> None:
+        self._closed.append(token)
+        self._feeds.pop(token, None)
 
     async def status(self) -> dict[str, Any]:
         """Where it runs, and the blocks that it holds."""
@@ -106,29 +121,32 @@ def device_actor(device: str, dead: Named | None = None) -> Named:
         return _actors[key]
 
 
-class Shelf:
-    """One feed's part of a device actor."""
+class DeviceInbox:
+    """One feed's part of a device actor. It replaces an actor that has died."""
 
     def __init__(self, device: str) -> None:
         self._device, self.token = device, uuid.uuid4().hex
         self.host = device_actor(device)
         self._last: Future[Any] | None = None
-        self._deaths = 0
+        self._attempts = Attempts()
 
     def mend(self) -> bool:
         """Replace the actor if the last call found it dead. Returns whether what it held must be pushed again."""
         if self._last is None or not self._last.done():
             return False
         error, self._last = self._last.exception(), None
-        self._deaths = self._deaths + 1 if error else 0
-        if error is not None:
-            if self._deaths > _MOST_DEATHS or not isinstance(error, DEATHS) or not ray_start.is_up():
-                raise OpError(f'The device actor of "{self._device}" keeps failing: {error}')
-            self.host = device_actor(self._device, self.host)
-        return error is not None
+        if error is None:
+            self._attempts.succeeded()
+            return False
+        giving_up = f'The device actor of "{self._device}" keeps failing: {error}'
+        if not isinstance(error, DEATHS) or not cluster.is_up():
+            raise OpError(giving_up)
+        self._attempts.failed(giving_up)
+        self.host = device_actor(self._device, self.host)
+        return True
 
-    def push(self, floor: int, parcels: dict[int, list[Any]]) -> None:
-        stored = {number: [one for one in held if isinstance(one, Stored)] for number, held in parcels.items()}
+    def push(self, floor: int, tickets: dict[int, list[Any]]) -> None:
+        stored = {number: [one for one in held if isinstance(one, RayObject)] for number, held in tickets.items()}
         pushed = call(self.host.actor, "push", self.token, floor, {n: Delivery(held) for n, held in stored.items()})
         self._last = self._last or pushed
 
@@ -144,5 +162,5 @@ class Shelf:
         return deliveries
 
     def close(self) -> None:
-        if ray_start.is_up():
-            call(self.host.actor, "push", self.token, math.inf, {})
+        if cluster.is_up():
+            call(self.host.actor, "close", self.token)

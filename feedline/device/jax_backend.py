@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from feedline.actors.assembler import Assembler
+from feedline.actors.assembler import Assembler, Row
 from feedline.common.errors import OpError
-from feedline.device.backends import Backend, Row, converted, split_offloaded
-from feedline.ops.transforms.vision.finish import Finish
+from feedline.device.backends import Backend, converted
+from feedline.ops.tail import Tail, split_offloaded
 
 
 def _find(device: Any) -> Any:
@@ -28,18 +28,6 @@ def _find(device: Any) -> Any:
     return found[int(index or 0)]
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _looked_up(images: Any, table: Any, planes: bool) -> Any:
-    result = table[images, np.arange(images.shape[-1])]
-    return jax.numpy.moveaxis(result, -1, -3) if planes else result
-
-
-def _finished(images: Any, finish: Finish) -> Any:
-    """Through a table of all 256 results, since XLA may turn a division into a product that rounds otherwise."""
-    mean, std = finish.normalize.per_channel(images.shape[-1])
-    return _looked_up(images, (np.arange(256, dtype=np.float32)[:, None] - mean) / std, finish.planes)
-
-
 class Jax(Backend):
     framework = "jax"
 
@@ -47,9 +35,12 @@ class Jax(Backend):
         self._device = _find(device)
         self.device = str(self._device)
 
-    def assembler(self, names: Sequence[str], finishes: dict[str, Finish]) -> Assembler:
+    def on_device(self, tail: Tail) -> Tail:
+        return split_offloaded(tail)[1]
+
+    def assembler(self, names: Sequence[str], tail: Tail) -> Assembler:
         self._names = names
-        on_host, self._offloaded = split_offloaded(finishes)
+        on_host, self._offloaded = split_offloaded(tail)
         return Assembler(names, on_host)
 
     def _put(self, name: str, array: np.ndarray) -> Any:
@@ -57,7 +48,9 @@ class Jax(Backend):
         if array.dtype.kind in "iu" and narrow != array.dtype and (array.astype(narrow) != array).any():
             raise OpError(f'to_device: column "{name}" has values that JAX would wrap to {narrow}. Set jax_enable_x64.')
         result = jax.device_put(array, self._device)
-        return _finished(result, self._offloaded[name]) if name in self._offloaded else result
+        for op in self._offloaded.get(name, []):
+            result = op.on_jax(result)
+        return result
 
     def upload(self, row: Row) -> Row:
         return [converted(value, functools.partial(self._put, name)) for name, value in zip(self._names, row)]

@@ -1,108 +1,91 @@
-"""The feed of a pipeline that runs from the trainer's own process."""
+"""A pipeline of the trainer's own as the feed of a device: its blocks are pushed to this host as they finish."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from feedline.actors.feed import State, Step
+from feedline.actors.assembler import Assembler
 from feedline.actors.job import Stored
 from feedline.actors.reader import Reader, tell_observers
 from feedline.actors.scheduler.run import Run
-from feedline.actors.scheduler.scheduler import Parcel
-from feedline.device.backends import Backend
+from feedline.actors.scheduler.tickets import Ticket
 from feedline.ops.meter import Span
 
 if TYPE_CHECKING:
-    from feedline.device.actor import Shelf
+    from feedline.device.actor import DeviceInbox
 
 
 class Pusher:
-    """Keeps a run's finished parcels in the device actor, and so on this host. The run's budget bounds them.
+    """Keeps a run's ready tickets in the device actor, and so on this host. The run's budget bounds them.
 
-    The run owns the blocks, so an actor that dies loses none. Blocks that are in this process need no actor.
+    The run owns the blocks, so an actor that dies loses none. Blocks that did not come from Ray need no actor.
     """
 
     def __init__(self, device: str) -> None:
         self._device = device
-        self._shelf: Shelf | None = None
-        self._pushed: dict[int, tuple[int, Parcel]] = {}  # by id: its number, and itself so that the id stays its own
+        self._inbox: DeviceInbox | None = None
+        self._pushed: dict[Ticket, int] = {}  # each one's number
         self._count = 0
 
-    def turn(self, run: Run) -> None:
+    def push(self, ready: Iterable[Ticket | Exception]) -> None:
+        """Called on the scheduler's thread after each of its turns."""
         from_ray = [
-            parcel
-            for parcel in run.issuer.ready
-            if isinstance(parcel, Parcel) and any(isinstance(handle, Stored) for handle in parcel.handles)
+            ticket
+            for ticket in ready
+            if isinstance(ticket, Ticket) and any(isinstance(block, Stored) and block.host for block in ticket.inputs)
         ]
         if not from_ray:
             self._pushed = {}
             return
-        if self._shelf is None:
-            from feedline.device.actor import Shelf
+        if self._inbox is None:
+            from feedline.device.actor import DeviceInbox
 
-            self._shelf = Shelf(self._device)
-        if self._shelf.mend():
+            self._inbox = DeviceInbox(self._device)
+        if self._inbox.mend():
             self._pushed = {}
-        new = dict(enumerate([parcel for parcel in from_ray if id(parcel) not in self._pushed], self._count))
+        new = dict(enumerate([ticket for ticket in from_ray if ticket not in self._pushed], self._count))
         self._count += len(new)
-        self._pushed |= {id(parcel): (number, parcel) for number, parcel in new.items()}
-        self._pushed = {id(parcel): self._pushed[id(parcel)] for parcel in from_ray}
+        self._pushed |= {ticket: number for number, ticket in new.items()}
+        self._pushed = {ticket: self._pushed[ticket] for ticket in from_ray}
         if new:
-            floor = self._pushed[id(from_ray[0])][0] - 1  # the one before may be in the stager's hands
-            self._shelf.push(floor, {number: parcel.handles for number, parcel in new.items()})
+            floor = self._pushed[from_ray[0]] - 1  # the one before may be in the prefetcher's hands
+            self._inbox.push(floor, {number: ticket.inputs for number, ticket in new.items()})
 
     def close(self) -> None:
-        if self._shelf is not None:
-            self._shelf.close()
+        if self._inbox is not None:
+            self._inbox.close()
+        self._inbox, self._pushed = None, {}
 
 
-class LocalFlow:
-    def __init__(self, reader: Reader, device: str, epochs: int, reach: Callable[[int], None]) -> None:
-        self._reader, self._left, self._reach = reader, epochs, reach
-        self._pusher = Pusher(device)
-        # Only the trainer's own wait counts, so the reader's spans travel on with the steps.
+class PushedReader(Reader):
+    """The `ReadAheadFeed` of a pipeline."""
+
+    _observed: Run | None = None  # the last run, which may have ended by the time that its batches are taken
+
+    def attach(self, assembler: Assembler, device: str) -> None:
+        self.assembler, self._pusher = assembler, Pusher(device)
+        self.run_options = {"on_ready": self._pusher.push}
+        # Only the trainer's own wait counts, so the spans travel on with their batches.
         spans = self._spans = list[Span]()
-        reader.report = lambda run, rows, waited, more: spans.extend(more)
-        reader.last_epoch = reader.epoch + (epochs > 1)
-        self._run = reader.start()
-        self._run.on_turn = self._pusher.turn
+        self.tell = lambda run, rows, waited, more: spans.extend(more)
 
-    def next(self) -> Step | None:
-        reader = self._reader
-        if not self._left:
-            return None
-        reader.last_epoch = reader.epoch + (self._left > 1)
-        row = reader.next_row()
+    def start(self) -> Run:
+        self._observed = super().start()
+        return self._observed
+
+    def drain_spans(self) -> list[Span]:
         spans, self._spans[:] = self._spans.copy(), []
-        self._left -= row is None
-        return Step(reader.epoch - (row is None), reader.state(), row, spans)
+        return spans
 
-    def took(self, step: Step, waited: float) -> None:
-        self._reach(step.epoch + 1)
-        tell_observers(self._run, int(step.row is not None), waited, step.spans)
+    def took(self, rows: int, waited: float, spans: list[Span]) -> None:
+        if self._observed is not None:
+            tell_observers(self._observed, rows, waited, spans)
 
     def interrupt(self) -> None:
-        self._run.close()
+        if (run := self.run) is not None:
+            run.close()
 
     def close(self) -> None:
-        self._reader.close()
-        self._pusher.close()
-
-
-class LocalFeed:
-    """`counter` is the dataset's count of its epochs."""
-
-    def __init__(self, reader: Reader, counter: Any, size: Callable[[], int]) -> None:
-        self._reader, self._counter, self._size = reader, counter, size
-        self.names, self.finishes, self.first_state = reader.plan.visible, reader.plan.finishes, reader.state()
-
-    def __len__(self) -> int:
-        return self._size()
-
-    def check(self, state: State) -> None:
-        self._reader.load(state)
-
-    def open(self, state: State, backend: Backend, epochs: int) -> LocalFlow:
-        self._reader.load(state)
-        self._reader.assembler = backend.assembler(self.names, self.finishes)
-        self._counter.begin(self._reader)
-        return LocalFlow(self._reader, backend.device, epochs, self._counter.reach)
+        attached = self.run_options and not (self._observed and self._observed.inherited)
+        super().close()
+        if attached:
+            self._pusher.close()

@@ -13,7 +13,7 @@ import numpy as np
 from feedline.actors.assembler import Assembler
 from feedline.common.settings import usable_cores
 from feedline.device.backends import is_numeric
-from feedline.ops.transforms.vision.finish import Finish
+from feedline.ops.tail import Tail, TailOp
 
 SLOTS = 3  # one being filled, one being copied, and one in between
 _THREAD_BYTES = 2 << 20  # the least that is worth a thread
@@ -72,18 +72,18 @@ class Ring:
 class WideAssembler(Assembler):
     """Spreads a large copy over threads, since one core moves fewer bytes than a device's link."""
 
-    def __init__(self, names: Sequence[str], finishes: dict[str, Finish], ring: Ring) -> None:
-        super().__init__(names, finishes, ring.allocate)
+    def __init__(self, names: Sequence[str], tail: Tail, ring: Ring) -> None:
+        super().__init__(names, tail, ring.allocate)
         self._threads = min(_MOST_THREADS, usable_cores())
         self._pool = concurrent.futures.ThreadPoolExecutor(self._threads, "feedline-copy")
 
-    def fill(self, out: np.ndarray, items: Sequence[np.ndarray], finish: Finish | None) -> None:
+    def fill(self, out: np.ndarray, items: Sequence[np.ndarray], ops: Sequence[TailOp]) -> None:
         if len(items) == 1 and items[0].ndim > 3:  # a batch that is stacked already
             out, items = out[0], list(items[0])
         count = min(self._threads, len(items), out.nbytes // _THREAD_BYTES)
         fill = super().fill
         if count < 2:
-            return fill(out, items, finish)
+            return fill(out, items, ops)
         parts = itertools.pairwise(len(items) * part // count for part in range(count + 1))
-        for done in [self._pool.submit(fill, out[start:end], items[start:end], finish) for start, end in parts]:
+        for done in [self._pool.submit(fill, out[start:end], items[start:end], ops) for start, end in parts]:
             done.result()

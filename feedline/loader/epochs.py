@@ -1,86 +1,115 @@
-"""What a dataset object remembers between its iterators."""
+"""What a dataset object remembers between its loaders: the next epoch, the seed, and a run left for the next loop."""
 
 import secrets
 import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from feedline.actors.reader import Reader
 from feedline.common import settings
-from feedline.ops.batching.gate import Gate
 
-_PARKED_SECONDS = 5.0
-
-# These count the calls that make what a dataset remembers out of date.
-seedings = 0
-edits = 0
+_KEPT_SECONDS = 5.0  # how long a run waits for the next loop
 
 
-class Epochs:
-    """The number of the next epoch, the seed, and the run that one loop left for the next."""
+class ChosenEpoch(NamedTuple):
+    """A call of `set_epoch`, and the `settings.tick` at which it came."""
 
-    def __init__(self) -> None:
+    tick: int = 0
+    epoch: int = 0
+
+
+class EpochCounter:
+    """Counts a dataset's epochs. `inputs` are the counters of the datasets that it was made from.
+
+    `set_epoch` on any of those, or an edit to one, counts for this one too. `config.set_seed` starts the count again.
+    """
+
+    def __init__(self, inputs: Sequence["EpochCounter"] = (), chosen: int | None = None) -> None:
+        self._inputs = list(inputs)
+        self._chosen = ChosenEpoch() if chosen is None else ChosenEpoch(settings.tick(), chosen)
+        self._edited_at = 0
         self.init_step = 0
-        self._next, self._seedings = 0, seedings
+        self.last_loop: Any = None  # the `Progress` of the loader that last began an epoch, if the dataset is sharded
+        self.looks = 0  # the loops in a row that took one batch and stopped
+        self._next, self._current_at = 0, settings.current.seeded_at  # the tick up to which `_next` heeds all calls
         self._seed: int | None = None  # that of the epochs so far, which a loaded state may have brought
+        self._seeded_at = settings.current.seeded_at
         self._entropy = secrets.randbits(32)
-        self._parked: tuple[Reader, int] | None = None
+        self._kept: tuple[Reader, int] | None = None
         self._readers: weakref.WeakSet[Reader] = weakref.WeakSet()
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Epochs, ()
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts at the epoch that was set, or else at the first."""
+        return EpochCounter, (self._inputs, self.chosen.epoch if self.chosen.tick else None)
 
-    def _refresh(self) -> None:
-        if self._seedings != seedings:  # `set_seed` starts the epochs again
-            self._next, self._seedings, self._seed, self._parked = 0, seedings, None, None
+    def _walk(self) -> Iterator["EpochCounter"]:
+        yield self
+        for counter in self._inputs:
+            yield from counter._walk()
+
+    @property
+    def chosen(self) -> ChosenEpoch:
+        """The latest `set_epoch` since the last `set_seed`. Its tick is 0 if there is none."""
+        latest = max(counter._chosen for counter in self._walk())
+        return latest if latest.tick > settings.current.seeded_at else ChosenEpoch()
+
+    def choose(self, epoch: int) -> None:
+        self._chosen = ChosenEpoch(settings.tick(), epoch)
+
+    @property
+    def edited_at(self) -> int:
+        return max(counter._edited_at for counter in self._walk())
 
     def edited(self) -> None:
         """The dataset has changed in place."""
-        global edits
-        edits += 1
-        self._seed = None
+        self._edited_at, self._seed = settings.tick(), None
+
+    def _catch_up(self) -> None:
+        if self._seeded_at != (seeded_at := settings.current.seeded_at):
+            self._next, self._seed, self._kept = 0, None, None
+            self._seeded_at = self._current_at = seeded_at
+        if (chosen := self.chosen).tick > self._current_at:
+            self._next, self._current_at = chosen.epoch, chosen.tick
 
     @property
     def next(self) -> int:
-        self._refresh()
+        self._catch_up()
         return self._next
 
     def seed(self, shared: bool) -> int:
         """`shared` says that other processes must come to the same order without being told."""
-        self._refresh()
+        self._catch_up()
         if self._seed is not None:
             return self._seed
         if settings.current.seed is not None:
             return settings.current.seed
         return settings.DEFAULT_SEED if shared else self._entropy
 
-    def begin(self, reader: Reader) -> None:
-        """A reader starts an epoch, or takes one up from a state. The next reader follows on."""
-        self._refresh()
-        self._seed, self._next = reader.plan.setup.seed, reader.epoch + 1
+    def count(self, epoch: int, seed: int | None) -> None:
+        """A loader has used an epoch. With its `seed` it has just started or moved, and the next one follows on."""
+        self._catch_up()
+        if seed is None:
+            self._next = max(self._next, epoch + 1)
+        else:
+            self._next, self._seed = epoch + 1, seed
 
-    def follow(self, reader: Reader) -> Reader:
+    def register(self, reader: Reader) -> None:
         self._readers.add(reader)
-        return reader
 
-    def reach(self, epoch: int) -> None:
-        self._next = max(self.next, epoch)
-
-    def park(self, reader: Reader) -> None:
-        if reader.run is not None and reader.run.expire(_PARKED_SECONDS):
-            self._parked = reader, edits
-
-    def unpark(self) -> Reader | None:
-        epoch = self.next
-        if self._parked is None:
-            return None
-        (reader, edited), self._parked = self._parked, None
-        current = edited == edits and reader.epoch == epoch and reader.plan.settings == settings.current
-        return reader if current and not self.init_step and reader.run and reader.run.expire(None) else None
-
-    def release(self, condition: str, count: int | None) -> None:
-        """Give credit to a gate of the readers under way."""
+    def sync_update(self, condition: str, count: int | None) -> None:
         for reader in list(self._readers):
-            for gate in reader.plan.ops:
-                if isinstance(gate, Gate) and gate.condition == condition:
-                    gate.release(count)
-            if reader.run is not None:
-                reader.run.wake()
+            reader.sync_update(condition, count)
+
+    def keep(self, reader: Reader) -> None:
+        """A loop has ended, and its run may be at work on the next epoch already."""
+        if (successor := reader.hand_on(_KEPT_SECONDS)) is not None:
+            self._kept = successor, self.edited_at
+
+    def take_kept(self) -> Reader | None:
+        """The reader that the last loop left, if a new one would give the same rows."""
+        epoch = self.next
+        if self._kept is None:
+            return None
+        (reader, edited_at), self._kept = self._kept, None
+        unchanged = edited_at == self.edited_at and reader.plan.settings == settings.current
+        return reader if unchanged and reader.epoch == epoch and not self.init_step and reader.take_up() else None

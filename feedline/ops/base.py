@@ -1,214 +1,185 @@
 """The four kinds of op: Source, View, Map and Stream.
 
-A dataset holds ops as descriptions. For each run the planner copies them and links the copies into a tree, so an op
-may keep what it learns during a run in `laps`. Sizes, routes and marks are worked out in the scheduler's process;
-`read`, `apply`, a cursor's `step` and a route's join run wherever the planner puts them.
+An op is a frozen description of one step of a pipeline. It does not know its inputs, and no run changes it, so any
+number of datasets and runs share one. The rest of what a step needs lives elsewhere:
+
+- its place in a pipeline is a `Node` (node.py);
+- what one run knows of its positions is a `Router` (router.py), in the trainer's process;
+- what one process keeps between tasks while it computes rows is a `Kernel`.
 """
 
 import copy
 import enum
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from feedline.blocks.block import Block
 from feedline.blocks.columns import Column
-from feedline.blocks.keys import derive
-from feedline.common.settings import Settings
-
-if TYPE_CHECKING:
-    from feedline.ops.context import Context
-
-ENDLESS = 2**62
-Mark = Any  # a JSON value
-Join = Callable[[list[Block]], Block]
+from feedline.ops.context import Context
+from feedline.ops.positions import Checkpoint, Lap
 
 
-class Size(NamedTuple):
-    """How many rows there are so far, and whether that is all of them."""
-
-    known: int
-    final: bool
-
-
-class Lap(NamedTuple):
-    """One pass over an op's rows. `frozen` is the seed of a `split` that holds the order still, or -1."""
-
-    epoch: int
-    repeats: tuple[int, ...] = ()
-    frozen: int = -1
-
-    def repeat(self, index: int) -> "Lap":
-        return Lap(self.epoch, (*self.repeats, index), self.frozen)
-
-    def within(self, outer: "Lap") -> bool:
-        return self.epoch == outer.epoch and self.repeats[: len(outer.repeats)] == outer.repeats
-
-
-class Home(enum.Enum):
-    """Where an op's work may run."""
+class RunsIn(enum.Enum):
+    """The processes in which an op's work may run."""
 
     ANY = "any"
-    MEMORY = "memory"  # anywhere, but its data is in the user's process
-    CALLER = "caller"  # only in the user's process
-    WORKER = "worker"  # user code for which the user asked for processes
+    NEAR_DATA = "near data"  # any, but the trainer's process holds its data, so that one is preferred
+    TRAINER = "trainer"  # only the trainer's
+    WORKER = "worker"  # user code for which the user asked for worker processes
 
 
-class CannotMove(ValueError):
-    """A state cannot be restored exactly on another world size or batch size."""
+class Share(NamedTuple):
+    """The part of its input that a sharding op keeps. `padded` says that every rank is filled up to one length."""
+
+    rank: int
+    ranks: int
+    padded: bool
 
 
-@dataclass(frozen=True)
-class Resume:
-    """What the ops further down the pipeline tell an op that is being restored."""
+class Kernel:
+    """Computes an op's rows in one process: it has `read`, `apply` or `open`, as the op's kind says."""
 
-    moved: bool = False  # the world size has changed
-    replay: str = ""  # names an op that will read some rows a second time
-    shuffles: tuple[tuple[int, int, int, int], ...] = ()  # (key, window, origin, position) of half-read shuffles
-
-    def renumbered(self, op: "Op") -> "Resume":
-        """For the inputs of an op whose positions are not its input's."""
-        if self.shuffles:
-            raise CannotMove(
-                f"This state cannot move to another world size: a shuffle follows {op.title}, and it was saved in "
-                "the middle of a shuffle window. Shuffle in the source, or use serve()."
-            )
-        return self
+    def close(self) -> None:
+        """Free what it holds. Called once, after its last task."""
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What all the ops of one run share."""
-
-    seed: int
-    settings: Settings
-    count: Callable[["Op", Lap], int]  # runs a tree of ops for one lap, and gives its number of rows
+class _FrozenAfterInit(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        op = super().__call__(*args, **kwargs)
+        vars(op)["_frozen"] = True
+        return op
 
 
-class Op:
-    """A node of a pipeline."""
+class Op(Kernel, metaclass=_FrozenAfterInit):
+    """One step of a pipeline. The planner knows it only by its kind, and by the traits and methods here."""
 
     name = "op"
     where = ""  # the user's file and line
-    home = Home.ANY
-    workers: int | None = None
-    cost = 0.0  # a rough guess at the seconds per row; it only decides whether Ray is worth starting
-    drops_gil = False  # whether its work runs side by side on threads, even when it is light
-    user_code = False
-    one_to_one = True
     cache: Any = None  # the user's `DatasetCache` for this op's output
 
-    # Set on the copy that takes part in a run.
-    inputs: list["Op"]
-    setup: Setup
-    laps: dict[Lap, Any]
-    id = 0
-    place = 0  # its number among the ops other than maps, which is what randomness depends on
-    split_place = 0  # its number within the input of the nearest split, which all the parts agree on
-    gated = False  # whether it lies behind a sync_wait, and so must not run ahead
+    # Traits that decide where it runs.
+    runs_in = RunsIn.ANY
+    workers: int | None = None  # the replicas that the user asked for
+    cost = 0.0  # a rough guess at the seconds per row; it only decides whether worker processes are worth starting
+    drops_gil = False  # whether its work runs side by side on threads, even when it is light
+    user_code = False  # whether it calls the user's functions or objects, which may keep state
+    third_party = False  # whether it has code from `feedline.extend`, which a worker may have yet to import
+    stays_put = False  # whether it keeps rows where it runs, so that it cannot start on threads and move to workers
+    holds_resources = False  # whether its kernel opens something that should be closed by the time its loader is
 
-    def linked(self, inputs: Sequence["Op"]) -> Self:
-        """A copy for one run, reading from `inputs`."""
-        op = copy.copy(self)
-        op.inputs, op.laps = list(inputs), {}
-        return op
+    # Traits that decide how its rows are counted and keyed.
+    one_to_one = True  # whether the number of its rows follows from its inputs' sizes, without computing any
+    keyed = True  # whether it has a `place`: a number that its random orders and its rows' keys derive from
+    shuffles = False
+    batches = False  # whether each of its rows is a batch of its input's
+    passes: float = 1  # how often it goes through its input in one lap
+    holds_order = False  # whether the orders below it are the same in every epoch
+    throttles = False  # whether it lets rows through only as the trainer allows
+    share: Share | None = None
 
-    def copied(self) -> Self:
-        """A fresh copy of the whole tree."""
-        return self.linked([child.copied() for child in self.inputs])
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_frozen" in vars(self):
+            raise AttributeError(f"{type(self).__name__} is frozen. Use replace({name}=...) for a changed copy.")
+        super().__setattr__(name, value)
 
-    def detached(self) -> Self:
-        """A copy without the rest of the plan, to send to a worker."""
-        op = self.linked(())
-        op.setup = replace(self.setup, count=None)  # type: ignore[arg-type]
-        return op
-
-    def walk(self) -> Iterator["Op"]:
-        """The ops of this tree, inputs first."""
-        for child in self.inputs:
-            yield from child.walk()
-        yield self
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values for some attributes."""
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed
 
     @property
     def title(self) -> str:
+        """How messages name it: "map at train.py:41"."""
         return f"{self.name} at {self.where}" if self.where else self.name
 
     def describe(self) -> str:
-        """One line for `explain`."""
+        """Its line in `explain`, or "" for an op that the user did not write."""
         return self.name
 
     def identity(self) -> Any:
-        """Whatever decides the op's rows, as a value with a stable `repr`. A state is refused if it differs."""
+        """Whatever decides its rows, as a value with a stable `repr`. A state is refused if this differs.
+
+        User code counts here by name, and in `functions` by code.
+        """
         return None
 
-    def prepare(self) -> None:
-        """Called once per run, in the user's process, before any row is asked for."""
+    @property
+    def identified(self) -> bool:
+        """Whether `identity` tells this source's rows from those of any other. If not, it cannot be cached."""
+        return self.identity() is not None
 
-    def for_counting(self) -> "Op":
-        """An op with as many rows, which may know their number without running."""
+    def functions(self) -> list[Any]:
+        """The user's functions and objects that it calls."""
+        return []
+
+    def data_signature(self, versioned: bool) -> str:
+        """For the cache key of a source: a hash of the user's object that it reads, or if `versioned` of its code."""
+        return ""
+
+    def prepare(self) -> None:
+        """Find the data and check it, in the trainer's process, before each plan. An index is kept for the next."""
+
+    def resolved(self, inputs: Sequence[list[str]]) -> Self:
+        """This op with everything filled in that it left open, given the column names of each input."""
         return self
 
-    def columns(self) -> list[str]:
-        return self.inputs[0].columns()
+    def is_outdated(self) -> bool:
+        """Whether `resolved` would now give another op, so that the next epoch needs a new plan."""
+        return False
 
-    def size(self, lap: Lap, want: int) -> Size:
-        """The rows of a lap. An input that is still growing takes `want` as a request to grow that far."""
-        return self.inputs[0].size(lap, want)
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        """Its column names, given those of each input. Raises `OpError` if it cannot work on them."""
+        return inputs[0]
 
-    def mark(self, lap: Lap, position: int) -> Mark:
-        """Let go of everything before `position`, and return what `restore` needs to carry on from there."""
-        return self.inputs[0].mark(lap, position) if self.inputs else None
+    def numbered(self, draws: Iterator[int]) -> Self:
+        """This op with the next number of `draws` for each of its steps that draws random numbers."""
+        return self
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        if self.inputs:
-            self.inputs[0].restore(lap, mark, resume)
+    def unobserved(self) -> "Op | None":
+        """The op that stands in where the user only asks about the rows: it calls no hook and uses up nothing.
 
-    def forget(self, lap: Lap) -> None:
-        """Drop what is kept for a finished lap and the laps within it."""
-        for inner in [inner for inner in self.laps if inner.within(lap)]:
-            del self.laps[inner]
-        for child in self.inputs:
-            child.forget(lap)
+        None leaves it out of the pipeline.
+        """
+        return self
 
-    def stalled(self, seconds: float) -> None:
-        """Called while the consumer waits and no work is under way. An op that is the cause may raise."""
+    def for_counting(self) -> "Op":
+        """An op with as many rows, which may know their number without making them."""
+        return self
+
+    def for_rank(self, rank: int) -> Self:
+        """This op as another rank has it."""
+        return self
+
+    def why_uneven(self) -> str:
+        """What gives the ranks different numbers of rows, if this op does so without having been told to."""
+        return ""
+
+    def set_epoch(self, epoch: int) -> None:
+        """Pass the trainer's `set_epoch` on to the user's objects that have such a method."""
+
+    def kernel(self) -> Any:
+        """What computes its rows in one process. An op that keeps nothing between tasks is its own kernel."""
+        return self
 
     def noted(self, note: Any) -> None:
-        """Called in the scheduler with each note that this op's work left in its context. It may raise."""
-
-    def order_key(self, lap: Lap) -> int:
-        """The key for a random order."""
-        if lap.frozen >= 0:
-            return derive(lap.frozen, self.split_place)
-        return derive(self.setup.seed, 0, self.place, lap.epoch, *lap.repeats)
-
-    def row_key(self, lap: Lap) -> int:
-        """The key that the keys of this op's own rows derive from."""
-        return derive(self.setup.seed, 1, self.place, lap.epoch, *lap.repeats)
+        """Called in the trainer's process with each note that its kernel left in the context."""
 
     def origin(self, record: int) -> str:
-        """Where one of this op's own rows comes from, such as a file's name."""
+        """Where one of its own rows comes from, such as a file's name."""
         return ""
 
     def paths(self) -> list[str]:
-        """Local files or folders that a node must be able to see to run this op. A few are enough."""
+        """Local files or folders that a machine must be able to see to run it. A few are enough."""
         return []
-
-    def labels(self, lap: Lap, column: str) -> np.ndarray:
-        """The class of every row, for `PKSampler`."""
-        raise ValueError(f"PKSampler needs a source that knows its rows' classes, and {self.name} does not.")
-
-    def files(self) -> np.ndarray | None:
-        """The number of rows in each file, for the shuffle levels that keep files together."""
-        return None
 
 
 class Source(Op):
-    """Rows that can be read in any order. Implement `read_row`, or `read_block` where that is faster.
+    """Rows that can be read in any order, by record number. Implement `read_row`, or `read_block` if that is faster.
 
-    Attributes are sent to the workers, so an index belongs in NumPy or Arrow arrays, which they share.
+    A source is sent to the workers, so its index belongs in NumPy or Arrow arrays, which they share.
     """
 
     padding = False  # whether its rows only fill up shards
@@ -219,11 +190,22 @@ class Source(Op):
     def __bool__(self) -> bool:
         return True
 
-    def size(self, lap: Lap, want: int) -> Size:
-        return Size(len(self), True)
+    def columns(self) -> list[str]:
+        raise NotImplementedError
+
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        return self.columns()
+
+    def labels(self, column: str) -> np.ndarray:
+        """The class of every record, for `PKSampler`."""
+        raise ValueError(f"PKSampler needs a source that knows its rows' classes, and {self.name} does not.")
+
+    def files(self) -> np.ndarray | None:
+        """The number of records in each file, for the shuffle levels that keep files together."""
+        return None
 
     def stamp(self, record: int) -> int:
-        """64 bits that change with a row's own files, where `identity` does not see that. A cache compares them."""
+        """64 bits that change with a record's data, where `identity` does not see that. A cache compares them."""
         return 0
 
     def read_row(self, record: int) -> Sequence[Any]:
@@ -236,9 +218,8 @@ class Source(Op):
         """One column per name. If this raises, the rows are read one by one to find the bad one."""
         return None
 
-    def read(self, block: Block, records: np.ndarray, context: "Context") -> Block:
-        """Fill a block that has tags and no columns yet."""
-        names = self.columns()
+    def read(self, block: Block, records: np.ndarray, context: Context) -> Block:
+        """Fill in the columns of a block that has only its tags."""
         found = context.whole(self.name, block, lambda: self.read_block(records))
         if found is None:
             numbers = records.tolist()
@@ -246,72 +227,54 @@ class Source(Op):
                 self.name, block, lambda i, rng: self.read_row(numbers[i]), user_code=self.user_code
             )
             found = [list(column) for column in zip(*results)]
-        return block.with_columns(dict(zip(names, found)))
-
-
-class Part(NamedTuple):
-    """Rows that a view needs from one input. `slots` are the sampler positions that a source's keys come from."""
-
-    input: Op
-    lap: Lap
-    positions: np.ndarray
-    slots: np.ndarray | None = None
-
-
-class Route(NamedTuple):
-    """The parts that make up some rows, and a picklable function that joins them. One part may need none."""
-
-    parts: list[Part]
-    join: Join | None = None
+        return block.with_columns(dict(zip(self.columns(), found)))
 
 
 class View(Op):
-    """Rearranges rows by arithmetic on their positions, and holds none."""
+    """Rearranges rows by arithmetic on their positions, and holds none. Its `Router` does the arithmetic."""
 
-    joins = False  # whether its routes do work on the data
+    joins = False  # whether it does work on the data, such as stacking or merging
+    stacks = False  # whether that work is only to stack rows, so that the loader's one copy can do it
     passes_gaps = False  # whether it may give fewer rows than asked for, where bad ones were left out
-    streamed = False  # set by the planner when there is a spool below, whose rows pass by only once
-
-    def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        """Where the rows at `positions` come from. Only asked for positions that `size` has reported."""
-        raise NotImplementedError
-
-    def labels(self, lap: Lap, column: str) -> np.ndarray:
-        parts = self.route(lap, np.arange(self.size(lap, ENDLESS).known)).parts
-        if self.joins:
-            return super().labels(lap, column)
-        return parts[0].input.labels(parts[0].lap, column)[parts[0].positions]
+    sums_sizes = False  # whether a position in it depends on how long each of its inputs or passes is
+    levels = False  # whether it gives every rank as many rows, whatever its input does
+    ends_early = False  # whether it can end although an input has no end
+    batch_rows: int | None = None  # the rows in each of its batches, or -1 if that varies
 
 
 class Map(Op):
     """Computes rows from rows, each independently of the others."""
 
+    keyed = False
     fallible = True  # whether a bad row can make it fail
-    draw: int | None = None  # 0 in a map that draws; the planner then numbers it
+    draw: int | None = None  # 0 in a map that draws; `numbered` then gives it a number of its own
 
-    def apply(self, block: Block, context: "Context") -> Block:
+    def numbered(self, draws: Iterator[int]) -> Self:
+        return self if self.draw is None else self.replace(draw=next(draws))
+
+    def apply(self, block: Block, context: Context) -> Block:
         """Never called with an empty block."""
         raise NotImplementedError
 
 
 class Cursor:
-    """One pass of a stream."""
+    """One lap of a stream, in the process that runs it."""
 
     done = False  # set by a stream without input when it has no more rows
 
-    def step(self, block: Block, rows: int, last: bool, context: "Context") -> Block:
+    def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
         """Take the next input rows, `last` with the final ones. Without an input, give about `rows` rows."""
         raise NotImplementedError
 
-    def mark(self) -> tuple[int, Mark]:
-        """The input position and the extra value with which `open` gives the rows not yet returned."""
+    def checkpoint(self) -> tuple[int, Checkpoint]:
+        """The input position and the extra value with which `open` gives the rows that `step` has yet to return."""
         raise NotImplementedError
 
 
 class Stream(Op):
-    """Works through its rows in order, in one place, with state. It has one input or none."""
+    """Works through its rows in order, in one process, with state. It has one input or none."""
 
     one_to_one = False
 
-    def open(self, lap: Lap, position: int, extra: Mark) -> Cursor:
+    def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
         raise NotImplementedError

@@ -1,146 +1,54 @@
-"""A source and the maps after it as one source, whose rows are kept by record number."""
+"""`cache=`: a source and the maps after it as one op, whose rows are kept by record number."""
 
 import hashlib
-import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from feedline.blocks import columns
+from feedline.blocks import columns, values
 from feedline.blocks.block import RECORD, Block
-from feedline.blocks.keys import Rng
+from feedline.blocks.keys import derive_many
 from feedline.common.errors import OpError
-from feedline.ops.base import Home, Lap, Map, Op, Source, View
+from feedline.native._order import tags
+from feedline.ops.base import Cursor, Kernel, Map, Op, RunsIn, Source, Stream, View
+from feedline.ops.cache_index import STAMP, CacheIndex
 from feedline.ops.context import Context
-from feedline.ops.maps import Apply, Select, Step
-from feedline.ops.sources.arrays import Arrays
+from feedline.ops.maps import Apply, Select
+from feedline.ops.node import Node
+from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.signature import Unhashable
+from feedline.ops.steps import Step, fused
 from feedline.ops.transform import Function, Transform
-from feedline.ops.transforms.vision.fused import fuse
 
-STAMP = 0  # in a stored block's tags, the field of the key holds the state of the row's file
-
-
-class Segment(NamedTuple):
-    """One stored block: its name on the shelf, and its tags."""
-
-    name: str
-    tags: np.ndarray
+_LAST = 1 << 63  # set in the stamp of a stream's last row
 
 
-class Shelf(Protocol):
-    """Where the blocks of one cache key are kept. No method raises for a lost or damaged block."""
+class Cached(Op):
+    """Stands for `source` and `maps`. `steps` are the transforms that each of its columns has been through."""
 
-    def added(self) -> list[Segment]:
-        """The segments that this object has not reported yet."""
-
-    def open(self, name: str) -> Block | None: ...
-
-    def add(self, block: Block) -> None: ...
-
-
-class Store(Protocol):
-    """A cache's settings. It travels to the workers."""
-
-    spilling: bool
-
-    def _shelf(self, key: str, about: str, inline: bool) -> Shelf: ...
-
-
-class _Undrawn(Transform):
-    """A user's function, which must turn out not to draw."""
-
-    def __init__(self, function: Transform) -> None:
-        self.function = function
-
-    @property
-    def name(self) -> str:
-        return self.function.name
-
-    def nested(self) -> Sequence[Transform]:
-        return (self.function,)
-
-    def apply(self, *args: Any) -> Any:
-        rng: Rng = args[-1]
-        result = self.function.apply(*args)
-        if rng.used:
-            raise ValueError("it draws random numbers, so its result cannot be cached. Put the cache before it.")
-        return result
-
-
-def _is_random(transform: Transform) -> bool:
-    return not isinstance(transform, Function) and (transform.random or any(map(_is_random, transform.nested())))
-
-
-class _Index:
-    """One process's view of a shelf."""
-
-    def __init__(self, shelf: Shelf, size: int) -> None:
-        self.shelf = shelf
-        self.names = [""]
-        self.places = np.zeros((size, 3), np.uint64)  # per record: its stamp, segment (0 for none) and row
-        self.next_look: tuple[Lap | None, float] = (None, 0.0)
-
-    def refresh(self, lap: Lap) -> None:
-        """Looking may be slow, so within a lap it gets at most a twentieth of the time."""
-        start = time.monotonic()
-        if lap == self.next_look[0] and start < self.next_look[1]:
-            return
-        for name, tags in self.shelf.added():
-            if len(tags) and tags[:, RECORD].max() < len(self.places):
-                rows = np.arange(len(tags), dtype=np.uint64)
-                self.names.append(name)
-                self.places[tags[:, RECORD]] = np.stack([tags[:, STAMP], rows * 0 + (len(self.names) - 1), rows], 1)
-        self.next_look = lap, start + 20 * (time.monotonic() - start)
-
-    def find(self, records: np.ndarray, stamps: np.ndarray) -> dict[int, tuple[Block, int]]:
-        """For each index of `records` that is held: the block and the row in it."""
-        places, found = self.places[records], {}
-        held = np.flatnonzero((places[:, 1] > 0) & (places[:, 0] == stamps))
-        for index, (segment, row) in zip(held.tolist(), places[held, 1:].tolist()):
-            if (block := self.shelf.open(self.names[segment])) is not None:
-                found[index] = block, row
-        return found
-
-
-class Cached(Source):
     name = "cache"
 
-    def __init__(self, source: Source, maps: list[Map], store: Store) -> None:
-        self.source, self.maps, self.store = source, maps, store
+    def __init__(self, source: Any, maps: Sequence[Map], names: list[str], cache: Any, fusion: bool) -> None:
         parts: list[Op] = [source, *maps]
-        self.names, self.about = parts[-1].columns(), ", ".join(op.describe() for op in parts)
-        code = [op.signature() for op in maps if isinstance(op, Apply)]
-        decides = [(op.name, op.identity()) for op in parts], source.paths(), code
-        self.key = hashlib.blake2b(repr(decides).encode(), digest_size=12).hexdigest()
-        homes = {op.home for op in parts}
-        self.home = next((home for home in (Home.CALLER, Home.WORKER) if home in homes), Home.ANY)
-        self.cost, self.user_code = sum(op.cost for op in parts), any(op.user_code for op in parts)
+        self.source, self.names, self.store = source, names, cache
+        self.about = ", ".join(op.describe() for op in parts)
+        self.key = _key(source, maps, cache.version)
+        self.maps = [op.replace(steps=fused(op.steps)) if fusion and isinstance(op, Apply) else op for op in maps]
+        self.steps = _steps_by_column(maps)
+        places = {op.runs_in for op in parts}
+        self.runs_in = next((place for place in (RunsIn.TRAINER, RunsIn.WORKER) if place in places), RunsIn.ANY)
+        self.cost, self.drops_gil = sum(op.cost for op in parts), source.drops_gil
+        self.user_code, self.third_party = any(op.user_code for op in parts), any(op.third_party for op in parts)
         self.workers = max(filter(None, (op.workers for op in parts)), default=None)
-        self.where, self.setup, self.place = parts[-1].where, source.setup, source.place
-        self.inputs, self.laps = [], {}
-        self.steps: dict[str, list[Step]] = {}  # what has been applied to each column
-        self._index: list[_Index] = []
-
-    def __getattr__(self, name: str) -> Any:
-        """Views may ask their source for more than every source has."""
-        if name.startswith("_") or name == "source":
-            raise AttributeError(name)
-        return getattr(self.source, name)
-
-    def detached(self) -> Self:
-        op = super().detached()
-        op.source, op.maps, op._index = self.source.detached(), [one.detached() for one in self.maps], []
-        return op
-
-    def __len__(self) -> int:
-        return len(self.source)
+        self.where, self.stays_put = parts[-1].where, not cache.spilling
+        self.holds_resources = source.holds_resources
 
     def describe(self) -> str:
         return f"cache({self.about})"
 
-    def columns(self) -> list[str]:
-        return self.names
+    def noted(self, note: Any) -> None:
+        self.source.noted(note)
 
     def origin(self, record: int) -> str:
         return self.source.origin(record)
@@ -148,91 +56,230 @@ class Cached(Source):
     def paths(self) -> list[str]:
         return self.source.paths()
 
-    def labels(self, lap: Lap, column: str) -> np.ndarray:
-        return self.source.labels(lap, column)
+
+class CachedSource(Cached, Source):
+    @property
+    def padding(self) -> bool:  # type: ignore[override]
+        return self.source.padding
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def labels(self, column: str) -> np.ndarray:
+        return self.source.labels(column)
 
     def files(self) -> np.ndarray | None:
         return self.source.files()
 
+    def kernel(self) -> Kernel:
+        return _CacheKernel(self, len(self))
+
+
+class CachedStream(Cached, Stream):
+    def kernel(self) -> Kernel:
+        return _CacheKernel(self, None)
+
+
+def _key(source: Op, maps: Sequence[Map], version: str | None) -> str:
+    """The name under which rows are stored: a hash of all that decides them."""
+    if not source.identified and version is None:
+        raise OpError(
+            f"{source.title} cannot be cached, since it does not say what its rows depend on. "
+            'Give it an identity(), or name its data with DatasetCache(version="...").'
+        )
+    code = [op.signature() for op in maps if isinstance(op, Apply)]
+    decides: tuple[Any, ...] = [(op.name, op.identity()) for op in (source, *maps)], source.paths(), code
+    try:
+        if source.functions() or version is not None:
+            decides += (source.data_signature(versioned=version is not None), version)
+    except Unhashable as unhashable:
+        raise OpError(
+            f"{source.title} holds {unhashable}, so a cache cannot tell when its data changes. "
+            'Name the data with DatasetCache(version="..."), and change that name with it.'
+        ) from None
+    return hashlib.blake2b(repr(decides).encode(), digest_size=12).hexdigest()
+
+
+def _steps_by_column(maps: Sequence[Map]) -> dict[str, list[Step]]:
+    found: dict[str, list[Step]] = {}
+    for op in maps:
+        if isinstance(op, Apply):
+            earlier = found.get(op.reads[0], [])
+            found = {name: steps for name, steps in found.items() if name not in op.reads + op.writes}
+            found[op.writes[0]] = [*earlier, *op.steps]
+        else:
+            found = {}
+    return found
+
+
+class _CacheKernel(Kernel):
+    def __init__(self, op: Cached, records: int | None) -> None:
+        self.op, self._records, self.source = op, records, op.source.kernel()
+        self._indexes: dict[None, CacheIndex] = {}
+
+    def close(self) -> None:
+        self.source.close()
+
+    def index(self, context: Context) -> CacheIndex:
+        if not self._indexes:  # of threads that come here at once, the first one's index is kept
+            store = self.op.store._store(self.op.key, self.op.about, context.settings.executor == "inline")
+            self._indexes.setdefault(None, CacheIndex(store, self._records))
+        return self._indexes[None]
+
+    def mapped(self, block: Block, context: Context) -> Block:
+        with context.without_draws():
+            for op in self.op.maps:
+                block = op.apply(block, context) if len(block) else block
+        return block
+
     def _stamp(self, record: int) -> int:
         try:
-            return self.source.stamp(record)
+            return self.op.source.stamp(record)
         except OSError:  # a miss, whose read then names the cause
             return 1
 
     def read(self, block: Block, records: np.ndarray, context: Context) -> Block:
-        with context.meter.span(self.id, "hit") as span:
-            if not self._index:
-                shelf = self.store._shelf(self.key, self.about, self.setup.settings.executor == "inline")
-                self._index.append(_Index(shelf, len(self)))
-            index = self._index[0]
-            stamps = np.array([self._stamp(record) for record in records.tolist()], np.uint64)
+        def compute(missed: np.ndarray) -> Block:
+            with context.without_draws():
+                rows = self.source.read(block.take(missed), records[missed], context)
+            return self.mapped(rows, context)
+
+        return self.read_through(block, lambda: [self._stamp(record) for record in records.tolist()], compute, context)
+
+    def read_through(
+        self, block: Block, stamped: Callable[[], Any], compute: Callable[[np.ndarray], Block], context: Context
+    ) -> Block:
+        """The rows that `block` has the tags of: from the store, or else from `compute`, which gets their indices."""
+        records = block.tags[:, RECORD].astype(np.int64)
+        with context.meter.span(context.node, "hit") as span:
+            index, stamps = self.index(context), np.array(stamped(), np.uint64)
             if len(hits := index.find(records, stamps)) < len(records):
                 index.refresh(context.lap)
                 hits = index.find(records, stamps)
             span.rows = len(hits)
         missed = np.delete(np.arange(len(records)), list(hits))
-        made = self._compute(block.take(missed), records[missed], context) if len(missed) else Block.empty()
+        made = compute(missed) if len(missed) else Block.empty()
         bad = made.bad_places()
         good = np.delete(missed, bad)
         if len(made):
-            with context.meter.span(self.id, "miss") as span:
-                tags = made.tags.copy()
-                tags[:, STAMP], span.rows = stamps[good[: len(made)]], len(made)
-                index.shelf.add(Block(made.columns, tags))
+            with context.meter.span(context.node, "miss") as span:
+                self.store(made, stamps[good[: len(made)]], context)
+                span.rows = len(made)
         end = len(records) if made.error is None else good[len(made)]
         rows = hits | {place: (made, row) for row, place in enumerate(good[: len(made)].tolist())}
         kept = sorted(place for place in rows if place < end)
-        found: dict[str, columns.Column] = {
-            name: [columns.row(rows[place][0].columns[name], rows[place][1]) for place in kept] for name in self.names
-        }
+        found = self.gathered([rows[place] for place in kept])
         return Block(found, block.tags[kept], made.error, np.searchsorted(kept, missed[bad]).tolist())
 
-    def _compute(self, block: Block, records: np.ndarray, context: Context) -> Block:
-        block = self.source.read(block, records, context)
-        for one in self.maps:
-            block = one.apply(block, context) if len(block) else block
-        return block
+    def gathered(self, rows: Sequence[tuple[Block, int]]) -> dict[str, columns.Column]:
+        return {name: [columns.row(block.columns[name], row) for block, row in rows] for name in self.op.names}
+
+    def store(self, block: Block, stamps: np.ndarray | int, context: Context) -> None:
+        stamped = block.tags.copy()
+        stamped[:, STAMP] = stamps
+        self.index(context).store.add(Block(block.columns, stamped))
+
+    def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
+        return _CachedCursor(self, lap, position)
 
 
-def _fold(top: Op, op: Op, maps: list[Map]) -> Op:
-    """The views from `op` down, over one source that does the work of the maps among them."""
-    if op is not top and op.cache is not None:
-        raise OpError(f"{top.title}: its input is cached already, at {op.title}. Keep one of the two caches.")
-    if isinstance(op, Source) and type(op) is not Arrays and not op.user_code:
-        return Cached(op, maps[::-1], top.cache)
+def _seal(stamps: np.ndarray) -> int:
+    """The stamp of a stream's last row, given those of all the rows before it."""
+    return _LAST | int(derive_many(stamps, np.arange(len(stamps))).sum())
+
+
+class _CachedCursor(Cursor):
+    """A lap of a cached stream. It is served from the store only if that holds one whole pass.
+
+    Otherwise the stream is read, and each row's stamp is a checksum of what the stream gave, so that the maps are still
+    spared. A pass that reaches the end stores its last row again, with a stamp that seals all the others. Rows from
+    passes that differ, as those of a stream that shuffles itself do, therefore never make up a pass together.
+    """
+
+    def __init__(self, kernel: _CacheKernel, lap: Lap, position: int) -> None:
+        self.kernel, self.lap, self.position = kernel, lap, position
+        self._stored: np.ndarray | None = None  # the stamps of the stored pass; empty if there is none
+        self._stream: Cursor | None = None
+        self._stamps: list[np.ndarray] | None = None if position else []  # of this pass, while it may become whole
+        self._last_row = Block.empty()
+
+    def _stored_pass(self, context: Context) -> np.ndarray:
+        if self._stored is None:
+            (index := self.kernel.index(context)).refresh()
+            stamps = index.stamps()
+            ends = [end for end in np.flatnonzero(stamps >= _LAST).tolist() if stamps[end] == _seal(stamps[:end])]
+            self._stored = stamps[: ends[0] + 1 if ends else 0]
+        return self._stored
+
+    def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
+        if self._stream is None and len(stored := self._stored_pass(context)):
+            records = np.arange(self.position, min(self.position + rows, len(stored)))
+            if not len(records):
+                self.done = True
+                return Block.empty()
+            with context.meter.span(context.node, "hit") as span:
+                span.rows = len(hits := self.kernel.index(context).find(records, stored[records]))
+            if len(hits) == len(records):  # otherwise a block was lost, and the stream takes over from here
+                self.position, self._stamps = self.position + len(records), None
+                self.done = self.position == len(stored)
+                found = self.kernel.gathered(list(hits.values()))
+                return Block(found, tags(context.row_key, records, records, context.node))
+        return self._read_stream(rows, context)
+
+    def _read_stream(self, rows: int, context: Context) -> Block:
+        kernel = self.kernel
+        stream = self._stream = self._stream or kernel.source.open(self.lap, self.position, None)
+        with context.without_draws():
+            read = stream.step(Block.empty(), rows, False, context)
+        self.position, self.done = stream.checkpoint()[0], stream.done
+        stamps = np.array([values.checksum(row) for row in zip(*map(columns.rows, read.columns.values()))], np.uint64)
+        if read.gaps or read.error is not None or not len(read):
+            made = kernel.mapped(read, context)
+        else:
+            made = kernel.read_through(read, lambda: stamps, lambda at: kernel.mapped(read.take(at), context), context)
+        if made.gaps or made.error is not None:
+            self._stamps = None
+        if self._stamps is not None:
+            self._stamps.append(stamps)
+            self._last_row = made.take(slice(len(made) - 1, None)) if len(made) else self._last_row
+            if self.done and len(self._last_row):
+                kernel.store(self._last_row, _seal(np.concatenate(self._stamps)[:-1]), context)
+        return made
+
+    def checkpoint(self) -> tuple[int, Checkpoint]:
+        return self.position, None
+
+
+def _is_random(transform: Transform) -> bool:
+    return not isinstance(transform, Function) and (transform.random or any(map(_is_random, transform.nested())))
+
+
+def _fold(top: Node, node: Node, maps: list[Map], fusion: bool) -> Node:
+    """The views from `node` down, over one op that does the work of the source and of the maps among them."""
+    op, title = node.op, top.op.title
+    if node is not top and op.cache is not None:
+        raise OpError(f"{title}: its input is cached already, at {op.title}. Keep one of the two caches.")
+    if not node.inputs:
+        kind = CachedSource if isinstance(op, Source) else CachedStream
+        return node.replace(op=kind(op, maps[::-1], top.columns, top.op.cache, fusion), columns=top.columns)
     if isinstance(op, Apply):
         if random := [step.transform.name for step in op.steps if _is_random(step.transform)]:
-            raise OpError(f"{top.title}: the result of {random[0]} is random, so it cannot be cached. Cache before it.")
+            raise OpError(f"{title}: the result of {random[0]} is random, so it cannot be cached. Cache before it.")
         if op.offload:
-            raise OpError(f"{top.title}: a map with offload=True cannot be cached.")
+            raise OpError(f"{title}: a map with offload=True cannot be cached.")
     if isinstance(op, Apply | Select):
-        return _fold(top, op.inputs[0], [*maps, op])
-    if not isinstance(op, View) or op.joins or len(op.inputs) != 1:
+        return _fold(top, node.inputs[0], [*maps, op], fusion)
+    if not isinstance(op, View) or op.joins:
         raise OpError(
-            f"{top.title}: a cache cannot hold what comes from {op.title}. It holds single rows of a file source, "
+            f"{title}: a cache cannot hold what comes from {op.title}. It holds single rows of a source, "
             "after maps that draw nothing."
         )
-    folded = op.linked([_fold(top, op.inputs[0], maps)])
-    folded.cache = None
-    return folded
+    below = _fold(top, node.inputs[0], maps, fusion)
+    return node.replace(op=op.replace(cache=None), inputs=(below,), columns=top.columns)
 
 
-def with_caches(op: Op, fusion: bool) -> Op:
-    """The tree with a `Cached` source for each op that asks for a cache."""
-    if op.cache is None:
-        op.inputs = [with_caches(child, fusion) for child in op.inputs]
-        return op
-    folded = _fold(op, op, [])
-    cached = next(folded.walk())
-    assert isinstance(cached, Cached)
-    for one in cached.maps:
-        if isinstance(one, Apply):
-            steps = [s._replace(transform=_Undrawn(s.transform)) if s.transform.user_code else s for s in one.steps]
-            one.steps = fuse(steps) if fusion else steps
-            earlier = cached.steps.get(one.reads[0], [])
-            cached.steps = {name: done for name, done in cached.steps.items() if name not in one.reads + one.writes}
-            cached.steps[one.writes[0]] = [*earlier, *steps]
-        else:
-            cached.steps = {}
-    return folded
+def with_caches(node: Node, fusion: bool) -> Node:
+    """The tree with a `Cached` op for each op that asks for a cache."""
+    if node.op.cache is None:
+        return node.replace(inputs=tuple(with_caches(child, fusion) for child in node.inputs))
+    return _fold(node, node, [], fusion)

@@ -1,14 +1,15 @@
 """Callbacks around the rows of a `map`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from feedline.blocks.block import Block
 from feedline.common.checks import Positive, checked
-from feedline.ops.base import Cursor, Home, Lap, Mark, Stream
+from feedline.ops.base import Cursor, Kernel, RunsIn, Stream
 from feedline.ops.context import Context
 from feedline.ops.maps import Apply
+from feedline.ops.positions import Checkpoint, Lap
 
 
 @dataclass
@@ -48,66 +49,83 @@ class DSCallback:
         """After a row is mapped."""
 
 
-class Watched(Stream):
-    """A map that goes row by row, with callbacks in between."""
+class MapWithCallbacks(Stream):
+    """A map that goes row by row in the trainer's process, with the user's callbacks in between."""
 
     name = "map"
-    home = Home.CALLER
-    user_code = True
-    one_to_one = True
+    runs_in = RunsIn.TRAINER
+    user_code = one_to_one = True
+    keyed = False
 
-    def __init__(self, inner: Apply, callbacks: Sequence[DSCallback]) -> None:
-        self.inner, self.callbacks = inner, callbacks
-        self.repeats: float = 1  # passes per epoch, set by the planner
-
-    def prepare(self) -> None:
-        self.at, self.epoch, self.passes = RunContext(), -1, 0
+    def __init__(self, mapper: Apply, callbacks: Sequence[DSCallback]) -> None:
+        self.mapper, self.callbacks = mapper, callbacks
 
     def describe(self) -> str:
-        return f"{self.inner.describe()} with callbacks"
+        return f"{self.mapper.describe()} with callbacks"
 
     def identity(self) -> Any:
-        return self.inner.identity()
+        return self.mapper.identity()
 
-    def columns(self) -> list[str]:
-        self.inner = self.inner.linked(self.inputs)
-        self.inner.where = self.where
-        return self.inner.columns()
+    def functions(self) -> list[Any]:
+        return self.mapper.functions()
+
+    def resolved(self, inputs: Sequence[list[str]]) -> Self:
+        return self.replace(mapper=self.unobserved().resolved(inputs))
+
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        return self.mapper.output_columns(inputs)
+
+    def numbered(self, draws: Iterator[int]) -> Self:
+        return self.replace(mapper=self.mapper.numbered(draws))
+
+    def unobserved(self) -> Apply:
+        return self.mapper.replace(where=self.where)
+
+    def kernel(self) -> Kernel:
+        return _CallbackKernel(self)
+
+
+class _CallbackKernel(Kernel):
+    """Keeps the counters that callbacks see, from lap to lap."""
+
+    def __init__(self, op: MapWithCallbacks) -> None:
+        self.op, self.at = op, RunContext()
+        self.epoch, self.laps_done = -1, 0
 
     def call(self, method: str, every_step: bool = False) -> None:
-        for callback in self.callbacks:
+        for callback in self.op.callbacks:
             if not every_step or (self.at.cur_step_num_in_epoch - 1) % callback.step_size == 0:
                 getattr(callback, method)(replace(self.at))
 
-    def open(self, lap: Lap, position: int, extra: Mark) -> Cursor:
+    def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
         if self.epoch < 0:
             self.call("ds_begin")
         if self.epoch != lap.epoch:
-            self.epoch, self.passes = lap.epoch, 0
+            self.epoch, self.laps_done = lap.epoch, 0
             self.at.cur_epoch_num, self.at.cur_step_num_in_epoch = lap.epoch + 1, 0
             self.call("ds_epoch_begin")
-        return _Rows(self, position)
+        return _CallbackCursor(self, position)
 
 
-class _Rows(Cursor):
-    def __init__(self, op: Watched, position: int) -> None:
-        self.op, self.position = op, position
+class _CallbackCursor(Cursor):
+    def __init__(self, kernel: _CallbackKernel, position: int) -> None:
+        self.kernel, self.position = kernel, position
 
     def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
-        op, done = self.op, []
+        kernel, done = self.kernel, []
         for index in range(len(block)):
-            op.at.cur_step_num += 1
-            op.at.cur_step_num_in_epoch += 1
-            op.call("ds_step_begin", every_step=True)
-            done.append(op.inner.apply(block.take(slice(index, index + 1)), context))
+            kernel.at.cur_step_num += 1
+            kernel.at.cur_step_num_in_epoch += 1
+            kernel.call("ds_step_begin", every_step=True)
+            done.append(kernel.op.mapper.apply(block.take(slice(index, index + 1)), context))
             if done[-1].error is not None:
                 return Block.concat(done)
-            op.call("ds_step_end", every_step=True)
+            kernel.call("ds_step_end", every_step=True)
         self.position += len(block)
-        op.passes += last
-        if last and op.passes == op.repeats and block.error is None:
-            op.call("ds_epoch_end")
+        kernel.laps_done += last
+        if last and kernel.laps_done == context.passes and block.error is None:
+            kernel.call("ds_epoch_end")
         return Block.concat([*done, Block.empty(block.error)])
 
-    def mark(self) -> tuple[int, Mark]:
+    def checkpoint(self) -> tuple[int, Checkpoint]:
         return self.position, None

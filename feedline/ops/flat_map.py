@@ -1,13 +1,13 @@
 """`flat_map`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from feedline.blocks import columns, keys, values
 from feedline.blocks.block import KEY, RECORD, Block
-from feedline.ops.base import Home, Map
+from feedline.ops.base import Map, RunsIn
 from feedline.ops.context import Context
 from feedline.ops.transform import function_name
 
@@ -19,13 +19,13 @@ class FlatMap(Map):
     """Replaces each row by any number of rows, whose keys mix in their index."""
 
     name = "flat_map"
-    home = Home.CALLER
+    runs_in = RunsIn.TRAINER
     user_code = True
     one_to_one = False
     draw: int = 0
 
     def __init__(self, function: Callable[..., Any], expand: Expand, names: list[str]) -> None:
-        self.label, self.expand, self.names = function_name(function), expand, names
+        self.function, self.label, self.expand, self.names = function, function_name(function), expand, names
 
     def describe(self) -> str:
         return f"flat_map({self.label})"
@@ -33,8 +33,10 @@ class FlatMap(Map):
     def identity(self) -> Any:
         return self.label
 
-    def columns(self) -> list[str]:
-        self.inputs[0].columns()
+    def functions(self) -> list[Any]:
+        return [self.function]
+
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
         return self.names
 
     def apply(self, block: Block, context: Context) -> Block:

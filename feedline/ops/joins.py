@@ -8,7 +8,7 @@ import numpy as np
 from feedline.blocks import columns
 from feedline.blocks.block import PADDING, SOURCE, Block
 from feedline.common.errors import Fault
-from feedline.ops.base import Part, Route
+from feedline.ops.router import Part, Route
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Flag:
 class Group:
     """Stacks runs of rows into batches. A batch keeps the tag of its first row."""
 
-    op: int
+    node: int
     sizes: np.ndarray
 
     def stack(self, name: str, column: columns.Column) -> object:
@@ -84,7 +84,7 @@ class Group:
         return [0, *ends[ends <= len(block)].tolist()]
 
     def fault(self, block: Block, start: int, error: Exception) -> Fault:
-        return Fault(self.op, "", block.tag(start), error.with_traceback(None))
+        return Fault(self.node, "", block.tag(start), error.with_traceback(None))
 
     def __call__(self, blocks: list[Block]) -> Block:
         block = blocks[0]

@@ -1,7 +1,7 @@
 """The ops that compute rows from rows: map, filter, project and rename."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from feedline.blocks import columns, keys, values
 from feedline.blocks.block import KEY, PADDING, SOURCE, Block
 from feedline.blocks.columns import Column
 from feedline.common.errors import OpError
-from feedline.ops.base import Home, Map, Op
+from feedline.ops.base import Map, Op, RunsIn
 from feedline.ops.context import Context
 from feedline.ops.signature import signature
+from feedline.ops.steps import Step
 from feedline.ops.transform import Function, Transform, function_name
 
 
@@ -37,12 +38,13 @@ class ColumnMap(Map):
     def default_reads(self, present: list[str]) -> list[str]:
         return present[:1]
 
-    def columns(self) -> list[str]:
-        present = self.inputs[0].columns()
-        self.reads = self.reads or self.default_reads(present)
-        self.writes = self.writes or self.reads
-        require_columns(self, self.reads, present)
-        return require_distinct(self, self._arranged(present))
+    def resolved(self, inputs: Sequence[list[str]]) -> Self:
+        reads = self.reads or self.default_reads(inputs[0])
+        return self.replace(reads=reads, writes=self.writes or reads)
+
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        require_columns(self, self.reads, inputs[0])
+        return require_distinct(self, self._arranged(inputs[0]))
 
     def _arranged(self, present: Sequence[str]) -> list[str]:
         if len(self.reads) == len(self.writes):
@@ -60,18 +62,6 @@ class ColumnMap(Map):
             raise ValueError(f"{count} values came back for the columns {self.writes}. Name each in output_columns.")
 
 
-class Step(NamedTuple):
-    """A transform, and the number that sets its draws apart from those of other transforms."""
-
-    transform: Transform
-    draw: int = 0
-
-
-def _functions(transforms: Sequence[Transform]) -> Iterator[Callable[..., Any]]:
-    for transform in transforms:
-        yield from [transform.function] if isinstance(transform, Function) else _functions(transform.nested())
-
-
 class Apply(ColumnMap):
     """`map`: transforms applied in turn to some columns."""
 
@@ -80,20 +70,32 @@ class Apply(ColumnMap):
 
     def __init__(self, steps: Sequence[Step], reads: Sequence[str], writes: Sequence[str], processes: bool) -> None:
         super().__init__(reads, writes)
-        self.home = Home.WORKER if processes else Home.CALLER
-        self._signature: list[str] = []  # shared with every copy
-        self._set_steps(steps)
+        self.steps, self.processes = list(steps), processes
+        self._signature: list[str] = []  # filled once, for this op and its copies
 
-    def _set_steps(self, steps: Sequence[Step]) -> None:
-        self.steps = list(steps)
-        self.cost = sum(step.transform.cost for step in steps)
-        self.user_code = any(step.transform.user_code for step in steps)
-        self.home = self.home if self.user_code else Home.ANY
+    @property
+    def cost(self) -> float:  # type: ignore[override]
+        return sum(step.transform.cost for step in self.steps)
 
-    def with_steps(self, steps: Sequence[Step], inputs: Sequence[Op]) -> Self:
-        changed = self.linked(inputs)
-        changed._set_steps(steps)
-        return changed
+    @property
+    def user_code(self) -> bool:  # type: ignore[override]
+        return any(step.transform.user_code for step in self.steps)
+
+    @property
+    def third_party(self) -> bool:  # type: ignore[override]
+        return bool(self.functions())
+
+    @property
+    def runs_in(self) -> RunsIn:  # type: ignore[override]
+        if not self.user_code:
+            return RunsIn.ANY
+        return RunsIn.WORKER if self.processes else RunsIn.TRAINER
+
+    def numbered(self, draws: Iterator[int]) -> Self:
+        return self.replace(steps=[s._replace(draw=next(draws)) if s.transform.draws else s for s in self.steps])
+
+    def functions(self) -> list[Any]:
+        return [function for step in self.steps for function in step.transform.functions()]
 
     def describe(self) -> str:
         names = ", ".join(step.transform.name for step in self.steps)
@@ -105,7 +107,7 @@ class Apply(ColumnMap):
     def signature(self) -> str:
         """A hash of the user's code in it. It is taken once, since a function may change its own state as it runs."""
         if not self._signature:
-            self._signature.append(signature(list(_functions([step.transform for step in self.steps]))))
+            self._signature.append(signature(self.functions()))
         return self._signature[0]
 
     def apply(self, block: Block, context: Context) -> Block:
@@ -141,7 +143,8 @@ class Apply(ColumnMap):
                 raise ValueError(f"it returned {width[0]} values for one row and {width[-1]} for another.")
             return result
 
-        results, block = context.each_row(transform.name, block, one_row, step.draw, transform.user_code, self.reads)
+        foreign = bool(transform.functions())
+        results, block = context.each_row(transform.name, block, one_row, step.draw, foreign, self.reads)
         return [list(column) for column in zip(*results)], block
 
 
@@ -170,7 +173,7 @@ class Batched(Function):
 
 class Filter(Map):
     name = "filter"
-    home = Home.CALLER
+    runs_in = RunsIn.TRAINER
     user_code = True
     one_to_one = False
     draw: int = 0
@@ -184,10 +187,12 @@ class Filter(Map):
     def identity(self) -> Any:
         return function_name(self.predicate), self.reads
 
-    def columns(self) -> list[str]:
-        present = self.inputs[0].columns()
-        require_columns(self, self.reads, present)
-        return present
+    def functions(self) -> list[Any]:
+        return [self.predicate]
+
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        require_columns(self, self.reads, inputs[0])
+        return inputs[0]
 
     def apply(self, block: Block, context: Context) -> Block:
         rows = list(zip(*(columns.rows(block.columns[name]) for name in self.reads or block.columns)))
@@ -219,10 +224,9 @@ class Select(Map):
     def pairs(self, present: Sequence[str]) -> list[tuple[str, str]]:
         return [(name, self.renamed.get(name, name)) for name in (present if self.others else self.renamed)]
 
-    def columns(self) -> list[str]:
-        present = self.inputs[0].columns()
-        require_columns(self, list(self.renamed), present)
-        return require_distinct(self, [new for _, new in self.pairs(present)])
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        require_columns(self, list(self.renamed), inputs[0])
+        return require_distinct(self, [new for _, new in self.pairs(inputs[0])])
 
     def apply(self, block: Block, context: Context) -> Block:
         return block.with_columns({new: block.columns[old] for old, new in self.pairs(list(block.columns))})
@@ -237,41 +241,8 @@ class MarkPadding(Map):
     def __init__(self, column: str) -> None:
         self.column = column
 
-    def columns(self) -> list[str]:
-        return require_distinct(self, [*self.inputs[0].columns(), self.column])
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        return require_distinct(self, [*inputs[0], self.column])
 
     def apply(self, block: Block, context: Context) -> Block:
         return block.with_columns({**block.columns, self.column: block.tags[:, SOURCE] >= PADDING})
-
-
-class Witness(Map):
-    """Tops one input of a concat or a mix, and reports the types of its rows. They must match the other inputs'."""
-
-    fallible = False
-
-    def __init__(self, name: str, index: int, seen: dict[int, dict[str, str]]) -> None:
-        self.name, self.index, self.seen = name, index, seen
-
-    def describe(self) -> str:
-        return ""
-
-    def apply(self, block: Block, context: Context) -> Block:
-        firsts = {name: columns.row(column, 0) for name, column in block.columns.items()}
-        forms = {name: f"{values.kind(v)} of rank {np.ndim(v)}" for name, v in firsts.items() if np.size(v)}
-        context.notes.append((self.id, forms))
-        return block
-
-    def prepare(self) -> None:
-        self.seen.clear()
-
-    def noted(self, note: dict[str, str]) -> None:
-        if self.index in self.seen:
-            return
-        for index, forms in list(self.seen.items())[:1]:
-            for name in forms.keys() & note.keys():
-                if forms[name] != note[name]:
-                    raise OpError(
-                        f'{self.title}: column "{name}" holds {forms[name]} in input {index} '
-                        f"and {note[name]} in input {self.index}."
-                    )
-        self.seen[self.index] = note

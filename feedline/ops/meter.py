@@ -85,7 +85,7 @@ class Span:
     phases: dict[str, float] = field(default_factory=dict)
     slowest: list[tuple[float, tuple[int, ...]]] = field(default_factory=list)  # seconds and tags
     output: tuple[int, int] | None = None  # the rows and bytes that the op gave, on its last span
-    _laps: list[float] = field(default_factory=list)
+    _row_ends: list[float] = field(default_factory=list)
     _block: Block | None = None
 
     def __enter__(self) -> "Span":
@@ -98,15 +98,15 @@ class Span:
         self.cpu, began, self.wall = time.thread_time() - self.cpu, self.wall, time.perf_counter() - self.wall
         self.queued, self.system = _queued_seconds() - self.queued, _system_seconds() - self.system
         if self._block is not None:
-            took = list(map(operator.sub, self._laps, [began, *self._laps]))
+            took = list(map(operator.sub, self._row_ends, [began, *self._row_ends]))
             rows = heapq.nlargest(_SLOWEST, range(len(took)), key=took.__getitem__)
             self.slowest = [(took[row], self._block.tag(row)) for row in rows]
-        _thread.span, self._block, self._laps = None, None, []
+        _thread.span, self._block, self._row_ends = None, None, []
 
-    def lap(self, block: Block, index: int) -> None:
+    def row_done(self, block: Block, index: int) -> None:
         """Called after each row of one block, in order."""
         self._block = block
-        self._laps.append(time.perf_counter())
+        self._row_ends.append(time.perf_counter())
 
 
 class _Unmeasured(Span):
@@ -116,7 +116,7 @@ class _Unmeasured(Span):
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         pass
 
-    def lap(self, block: Block, index: int) -> None:
+    def row_done(self, block: Block, index: int) -> None:
         pass
 
 
@@ -160,12 +160,6 @@ class Meter:
             span.wall, span.cpu, span.system = span.wall - inner.wall, span.cpu - inner.cpu, span.system - inner.system
         span.queued = span.wall - span.cpu  # a copy waits for nothing but a core
         return row
-
-    def consuming(self, rows: Iterator[list[Any]]) -> Iterator[list[Any]]:
-        """Every `next_row`."""
-        while (row := self.next_row(rows)) is not None:
-            yield row
-            del row
 
     def drain(self) -> list[Span]:
         """The spans so far. Later work starts new ones."""

@@ -1,13 +1,35 @@
-"""Rewrites of a pipeline's maps that change no value: merging, splitting, fusing, and deferring to the consumer."""
+"""Rewrites of a pipeline's maps that change no value: caching, merging, fusing, and moving steps to the tail."""
 
 from collections.abc import Sequence
 
-from feedline.ops.base import Home, Op, View
-from feedline.ops.batching.batch import Batch
-from feedline.ops.cached import Cached
-from feedline.ops.maps import Apply, ColumnMap, MarkPadding, Select, Step
-from feedline.ops.transforms.vision import fused
-from feedline.ops.transforms.vision.finish import Finish, Ready, split_finish
+from feedline.common.settings import Settings
+from feedline.ops.base import Op, RunsIn, View
+from feedline.ops.cached import Cached, with_caches
+from feedline.ops.maps import Apply, ColumnMap, MarkPadding, Select
+from feedline.ops.node import Node
+from feedline.ops.steps import TAIL_RULES, Step, fused
+from feedline.ops.tail import Tail, TailOp
+
+
+def rewritten(root: Node, settings: Settings) -> tuple[Node, Tail]:
+    """The tree as it will run, and the tail that finishes its rows."""
+    fuses = settings.fusion and not settings.debug
+    root = with_caches(root, settings.fusion)
+    if settings.fusion:
+        root = root.rebuilt(_regrouped)
+    splitter = _TailSplitter(only_offloaded=not fuses)
+    root = splitter.split(root, {name: name for name in root.columns})
+    for op in root.ops():
+        if isinstance(op, Apply) and op.offload:
+            endings = "; or in ".join(rule.endings for rule in TAIL_RULES)
+            raise ValueError(
+                f"{op.title}: offload=True needs a map that ends in {endings}, and no later op that reads its column."
+            )
+    return root.rebuilt(_with_fused_steps) if fuses else root, splitter.tail
+
+
+def _with_fused_steps(node: Node) -> Node:
+    return node.replace(op=node.op.replace(steps=fused(node.op.steps))) if isinstance(node.op, Apply) else node
 
 
 def _separable(steps: Sequence[Step]) -> int:
@@ -18,69 +40,81 @@ def _separable(steps: Sequence[Step]) -> int:
     return len(steps)
 
 
-def regroup(op: Op) -> Op:
-    """Give the built-in start of a user's map an op of its own, and merge built-in maps of the same columns."""
-    op.inputs = [regroup(child) for child in op.inputs]
-    if type(op) is not Apply:
-        return op
-    if op.home == Home.CALLER and (count := _separable(op.steps)):
-        head = op.with_steps(op.steps[:count], op.inputs)
-        head.writes, head.offload = head.reads, False
-        return op.with_steps(op.steps[count:], [_merged(head)])
-    return op if op.user_code else _merged(op)
+def _regrouped(node: Node) -> Node:
+    """Give the built-in start of a user's map an op of its own, so that it can leave the trainer's process."""
+    op = node.op
+    if not isinstance(op, Apply):
+        return node
+    if op.runs_in == RunsIn.TRAINER and (count := _separable(op.steps)):
+        head = op.replace(steps=op.steps[:count], writes=op.reads, offload=False)
+        below = _merged(node.replace(op=head, columns=node.inputs[0].columns))
+        return node.replace(op=op.replace(steps=op.steps[count:]), inputs=(below,))
+    return node if op.user_code else _merged(node)
 
 
-def _merged(op: Apply) -> Apply:
-    child = op.inputs[0]
-    same = type(child) is Apply and child.reads == child.writes == op.reads
-    if isinstance(child, Apply) and same and _separable(child.steps) == len(child.steps):
-        op = op.with_steps(child.steps + op.steps, child.inputs)
-        op.workers = max(filter(None, (op.workers, child.workers)), default=None)
-        op.offload |= child.offload
-    return op
+def _merged(node: Node) -> Node:
+    """A built-in map, as one op with the built-in map before it if that works on the same columns."""
+    op, (below,) = node.op, node.inputs
+    earlier = below.op
+    if not (isinstance(op, Apply) and isinstance(earlier, Apply) and earlier.reads == earlier.writes == op.reads):
+        return node
+    if _separable(earlier.steps) < len(earlier.steps):
+        return node
+    workers = max(filter(None, (op.workers, earlier.workers)), default=None)
+    both = op.replace(steps=earlier.steps + op.steps, workers=workers, offload=op.offload or earlier.offload)
+    return node.replace(op=both, inputs=below.inputs)
 
 
-def fuse_kernels(root: Op) -> None:
-    for op in root.walk():
-        if type(op) is Apply:
-            op.steps = fused.fuse(op.steps)
+def _earlier_steps(node: Node, column: str) -> list[Step]:
+    """The steps that the maps just before a node apply to one of its input's columns."""
+
+    def leaves_it_alone(below: Node) -> bool:
+        if isinstance(below.op, Apply):
+            return column not in below.op.writes
+        return isinstance(below.op, View) and len(below.inputs) == 1 and not below.op.batches
+
+    below = node.inputs[0]
+    while leaves_it_alone(below):
+        below = below.inputs[0]
+    op = below.op
+    if isinstance(op, Cached):
+        return op.steps.get(column, [])
+    return [*_earlier_steps(below, op.reads[0]), *op.steps] if isinstance(op, Apply) and op.writes[0] == column else []
 
 
-def _passes_rows(op: Op) -> bool:
-    return isinstance(op, View) and len(op.inputs) == 1 and not isinstance(op, Batch)
+def _leaves_values_alone(op: Op) -> bool:
+    return isinstance(op, MarkPadding) or (isinstance(op, View) and (op.stacks or not op.batches))
 
 
-def _earlier_steps(op: Apply) -> list[Step]:
-    """The steps that the maps just before this one apply to its first column."""
-    column, child = op.reads[0], op.inputs[0]
-    while (type(child) is Apply and column not in child.writes) or _passes_rows(child):
-        child = child.inputs[0]
-    if isinstance(child, Cached):
-        return child.steps.get(column, [])
-    return [*_earlier_steps(child), *child.steps] if type(child) is Apply and child.writes[0] == column else []
+class _TailSplitter:
+    """Walks up from the consumer, and takes tail ops out of the last map of each column that nothing else reads."""
 
+    def __init__(self, only_offloaded: bool) -> None:
+        self._only_offloaded = only_offloaded
+        self.tail: Tail = {}
 
-def defer(root: Op, only_offloaded: bool) -> dict[str, Finish]:
-    """Take trailing steps that the consumer's copy can do out of their maps. Returns them by final column name."""
-    finishes = {}
-    names = {name: name for name in root.columns()}  # a column's name at the current op, to its final name
-    op = root
-    while len(op.inputs) == 1 and names:
-        if type(op) is Apply and len(op.writes) == 1 and op.writes[0] in names and (op.offload or not only_offloaded):
-            op.steps, finish = split_finish(_earlier_steps(op), op.steps, op.offload)
-            if finish is not None:
-                finishes[names[op.writes[0]]] = finish
+    def split(self, node: Node, names: dict[str, str]) -> Node:
+        """`names` maps the columns that may still get a tail to what the consumer calls them."""
+        op = node.op
+        if len(node.inputs) != 1 or not names:
+            return node
+        if isinstance(op, Apply) and len(op.writes) == 1 and op.writes[0] in names:
+            steps, tail_ops = self._split_steps(node, op)
+            if tail_ops:
+                self.tail[names[op.writes[0]]] = tail_ops
+                node = node.replace(op=op.replace(steps=steps, offload=False))
         if isinstance(op, ColumnMap):
-            names = {name: final for name, final in names.items() if name not in op.writes}
+            names = {name: final for name, final in names.items() if name not in (*op.reads, *op.writes)}
         elif isinstance(op, Select):
-            names = {old: names[new] for old, new in op.pairs(op.inputs[0].columns()) if new in names}
-        elif not isinstance(op, View | MarkPadding) or (isinstance(op, Batch) and not op.plain):
-            break
-        op = op.inputs[0]
-    for op in root.walk():
-        if isinstance(op, Apply) and op.offload and not any(isinstance(step.transform, Ready) for step in op.steps):
-            raise ValueError(
-                f"{op.title}: offload=True needs a map that ends in Normalize, or in Normalize and HWC2CHW, "
-                "and no later op that reads its column."
-            )
-    return finishes
+            names = {old: names[new] for old, new in op.pairs(node.inputs[0].columns) if new in names}
+        elif not _leaves_values_alone(op):
+            return node
+        return node.replace(inputs=(self.split(node.inputs[0], names),))
+
+    def _split_steps(self, node: Node, op: Apply) -> tuple[list[Step], list[TailOp]]:
+        if op.offload or not self._only_offloaded:
+            for rule in TAIL_RULES:
+                steps, tail_ops = rule.split(_earlier_steps(node, op.reads[0]), op.steps, op.offload)
+                if tail_ops:
+                    return steps, tail_ops
+        return op.steps, []

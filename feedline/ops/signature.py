@@ -1,7 +1,9 @@
-"""A hash of what a user's function does: its code, and the values and functions that the code refers to."""
+"""Hashes of the user's functions and objects: of their code alone, or of the values that it refers to as well."""
 
 import functools
 import hashlib
+import io
+import os
 import pickle
 import sys
 import sysconfig
@@ -13,6 +15,10 @@ import numpy as np
 
 _DEEPEST = 24
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+class Unhashable(ValueError):
+    """A value, such as an open file, that does not show what it stands for. The message names it."""
 
 
 def _names(code: types.CodeType) -> set[str]:
@@ -33,59 +39,124 @@ def _referred(function: types.FunctionType) -> list[Any]:
     return found + [vars(module)[name] for module in modules for name in names if name in vars(module)]
 
 
-def _parts(value: Any) -> list[Any] | bytes:
-    """What a value consists of, or its bytes if it is simple."""
-    if isinstance(value, str | bytes | int | float | complex | None):
-        return repr(value).encode()
-    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return repr((value.dtype, value.shape)).encode() + hashlib.blake2b(value.tobytes()).digest()
-    if isinstance(value, types.ModuleType):
-        return repr((value.__name__, vars(value).get("__version__"))).encode()
-    if isinstance(value, types.CodeType):
-        return [value.co_code, value.co_consts, value.co_names]
-    if isinstance(value, types.FunctionType):
-        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
-        own = [] if _is_installed(value) else _referred(value)
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, own]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, staticmethod | classmethod | property):
-        return [getattr(value, "__func__", None) or getattr(value, "fget", None)]
-    if isinstance(value, type):
-        members = {name: one for name, one in vars(value).items() if callable(one) or not name.startswith("__")}
-        return [value.__qualname__] + ([] if _is_installed(value) else [members, value.__bases__])
-    if isinstance(value, dict):
-        return list(value.items())
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, set | frozenset):
-        return sorted(value, key=repr)
-    if hasattr(value, "__dict__") and not _is_installed(type(value)):
-        return [type(value), vars(value)]
-    try:
-        return pickle.dumps(value, 5)
-    except Exception:  # a lock, a connection, or an object that holds a lambda
+def _enclosed(function: types.FunctionType) -> list[Any]:
+    return [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
+
+
+class _Values:
+    """Hashes a value by taking it apart, down to numbers, strings and byte code."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, Any] = {}
+
+    def parts(self, value: Any) -> list[Any] | bytes:
+        """What a value consists of, or its bytes if it is simple."""
+        if isinstance(value, str | bytes | int | float | complex | None):
+            return repr(value).encode()
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            data = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+            return repr((value.dtype, value.shape)).encode() + hashlib.blake2b(data).digest()
+        if isinstance(value, types.ModuleType):
+            return repr((value.__name__, vars(value).get("__version__"))).encode()
+        if isinstance(value, types.CodeType):
+            return [value.co_code, value.co_consts, value.co_names]
+        if isinstance(value, types.FunctionType):
+            own = [] if _is_installed(value) else _referred(value)
+            return [value.__code__, value.__defaults__, value.__kwdefaults__, _enclosed(value), own]
+        if isinstance(value, types.MethodType):
+            return [value.__func__, value.__self__]
+        if isinstance(value, functools.partial):
+            return [value.func, value.args, value.keywords]
+        if isinstance(value, staticmethod | classmethod | property):
+            return [getattr(value, "__func__", None) or getattr(value, "fget", None)]
+        if isinstance(value, type):
+            if _is_installed(value) or value.__module__.startswith("feedline."):
+                return [value.__qualname__]
+            members = {name: one for name, one in vars(value).items() if callable(one) or not name.startswith("__")}
+            return [value.__qualname__, members, value.__bases__]
+        if isinstance(value, dict):
+            return list(value.items())
+        if isinstance(value, list | tuple):
+            return list(value)
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if hasattr(value, "__dict__") and not _is_installed(type(value)):
+            return [type(value), vars(value)]
+        try:
+            return pickle.dumps(value, 5)
+        except Exception:  # a lock, a connection, or an object that holds a lambda
+            return self.opaque(value)
+
+    def opaque(self, value: Any) -> list[Any]:
         return [type(value), getattr(value, "__dict__", None)]
 
+    def chunks(self, value: Any, depth: int = 0) -> Iterator[bytes]:
+        parts = self.parts(value) if id(value) not in self._seen and depth < _DEEPEST else b"again"
+        if isinstance(parts, bytes):
+            yield b"%d:%s" % (len(parts), parts)
+            return
+        if not isinstance(value, tuple):  # equal tuples may or may not be one object
+            self._seen[id(value)] = value
+        yield b"("
+        for part in parts:
+            yield from self.chunks(part, depth + 1)
+        yield b")"
 
-def _walk(value: Any, seen: dict[int, Any], depth: int) -> Iterator[bytes]:
-    parts = _parts(value) if id(value) not in seen and depth < _DEEPEST else b"again"
-    if isinstance(parts, bytes):
-        yield b"%d:%s" % (len(parts), parts)
-        return
-    if not isinstance(value, tuple):  # equal tuples may or may not be one object
-        seen[id(value)] = value
-    yield b"("
-    for part in parts:
-        yield from _walk(part, seen, depth + 1)
-    yield b")"
+    def hash(self, value: Any) -> str:
+        digest = hashlib.blake2b(digest_size=16)
+        for chunk in self.chunks(value):
+            digest.update(chunk)
+        return digest.hexdigest()
+
+
+class _Data(_Values):
+    """For an object that stands for data: a file that it names or maps counts by its size and time."""
+
+    def parts(self, value: Any) -> list[Any] | bytes:
+        if isinstance(value, np.memmap) and value.filename:
+            whole = value
+            while isinstance(whole.base, np.memmap):
+                whole = whole.base
+            start = whole.offset + value.ctypes.data - whole.ctypes.data
+            return [value.filename, start, value.dtype.str, value.shape, value.strides]
+        if isinstance(value, str | os.PathLike) and os.path.isfile(value):
+            status = os.stat(value)
+            return repr((os.path.abspath(value), status.st_size, status.st_mtime_ns)).encode()
+        return super().parts(value)
+
+    def opaque(self, value: Any) -> list[Any]:
+        if isinstance(value, io.IOBase) or not getattr(value, "__dict__", None):
+            raise Unhashable(f"a {type(value).__name__}")
+        return super().opaque(value)
+
+
+class _Code(_Values):
+    """Follows functions and classes, and passes over all data but the constants in their code."""
+
+    def parts(self, value: Any) -> list[Any] | bytes:
+        if isinstance(value, types.FunctionType) and not _is_installed(value):
+            return [value.__code__, *filter(callable, _enclosed(value) + _referred(value))]
+        if isinstance(value, types.CodeType):
+            return signature(value).encode()
+        if isinstance(value, types.MethodType | functools.partial):
+            return [value.__func__ if isinstance(value, types.MethodType) else value.func]
+        if isinstance(value, type) and not (_is_installed(value) or value.__module__.startswith("feedline.")):
+            return [*(one for one in vars(value).values() if isinstance(one, types.FunctionType)), *value.__bases__]
+        if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
+            return value.__qualname__.encode()
+        return [type(value)]
 
 
 def signature(value: Any) -> str:
-    """The same in another process that has the same code and values."""
-    digest = hashlib.blake2b(digest_size=16)
-    for chunk in _walk(value, {}, 0):
-        digest.update(chunk)
-    return digest.hexdigest()
+    """A hash of code and of the values that it refers to. It is the same in another process that has the same."""
+    return _Values().hash(value)
+
+
+def data_signature(value: Any) -> str:
+    """As `signature`, for a source of rows. Raises `Unhashable` rather than pass over a part of it."""
+    return _Data().hash(value)
+
+
+def code_signature(values: list[Any]) -> str:
+    """A hash of code alone: `lambda x: x > limit` differs from `lambda x: x < limit`, whatever `limit` is."""
+    return signature([_Code().hash(value) for value in values])

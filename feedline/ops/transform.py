@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline.blocks import keys, values
 from feedline.blocks.columns import Column
-from feedline.common.checks import check, hints_of
+from feedline.common.checks import check_fields
 from feedline.common.errors import Blame, OpError
 from feedline.ops import meter
 
@@ -28,10 +28,7 @@ class Transform:
     example: ClassVar[dict[str, Any]] = {}  # the arguments that the contract test builds it with
 
     def __post_init__(self) -> None:
-        hints = hints_of(type(self))
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            if field.init:
-                setattr(self, field.name, check(self.name, field.name, getattr(self, field.name), hints[field.name]))
+        check_fields(self)
         self.validate()
 
     def validate(self) -> None:
@@ -56,6 +53,14 @@ class Transform:
     def flattened(self) -> Sequence["Transform"]:
         """Transforms that, applied in turn, are this one."""
         return (self,)
+
+    def unfused(self) -> Sequence["Transform"]:
+        """The transforms that the user wrote, if a fusion rule made this one of them."""
+        return (self,)
+
+    def functions(self) -> list[Any]:
+        """The functions and objects from outside feedline that it calls."""
+        return [function for inner in self.nested() for function in inner.functions()]
 
     @property
     def user_code(self) -> bool:
@@ -125,20 +130,29 @@ class Function(Transform):
     def user_code(self) -> bool:
         return True
 
+    def functions(self) -> list[Any]:
+        return [self.function]
+
     def __repr__(self) -> str:
         return self.name
 
     def apply(self, *args: Any) -> Any:
-        result = meter.call(self.function, *map(values.shown, args[:-1]))
-        return tuple(map(_taken, result)) if isinstance(result, tuple) else _taken(result)
+        return taken(meter.call(self.function, *map(values.shown, args[:-1])))
+
+
+def taken(result: Any) -> Any:
+    """What code from outside returned, as one pipeline value or a tuple of them."""
+    return tuple(map(_taken, result)) if isinstance(result, tuple) else _taken(result)
 
 
 def _taken(result: Any) -> Any:
-    """A function's result. What is no array, such as a PIL image, reaches the next function of the map as it is."""
+    """What is no array, such as a PIL image, reaches the next function of the map as it is."""
     plain = isinstance(result, np.ndarray | np.generic | int | float | str | bytes | list | dict) or result is None
     return values.as_value(result) if plain else result
 
 
 def as_transform(operation: Callable[..., Any]) -> Transform:
+    if hasattr(type(operation), "_as_transform"):  # one from `feedline.extend`
+        return operation._as_transform()  # type: ignore[attr-defined]
     built_in = isinstance(operation, Transform) and type(operation).__call__ is Transform.__call__
     return operation if built_in else Function(operation)  # type: ignore[return-value]

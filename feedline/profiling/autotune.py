@@ -13,7 +13,7 @@ from pathlib import Path
 
 from feedline.actors.plan.placement import Stage
 from feedline.actors.scheduler import watch
-from feedline.actors.scheduler.run import Run
+from feedline.actors.scheduler.watch import Observed, Snapshot
 from feedline.common import settings
 from feedline.profiling import files
 from feedline.profiling.tally import Counts, Tallies, Tally, read, since
@@ -26,7 +26,7 @@ _FED = 0.03  # a trainer that waits less than this share of its time needs nothi
 _BUSY, _IDLE = 0.6, 0.2
 _MOST_THREADS = 32
 _MOST_PREFETCH = 1024
-_HIRING = 10.0  # how long to wait for new replicas
+_RESIZING = 10.0  # how long to wait for new replicas
 _PATIENCE = 30.0  # how long a stage keeps its size after growing did not help
 
 
@@ -63,7 +63,7 @@ class _Found:
     replicas: dict[int, int] = field(default_factory=dict)
     sizing: dict[int, _Sizing] = field(default_factory=lambda: collections.defaultdict(_Sizing))
     mark: Counts = field(default_factory=dict)
-    hiring_until: float = 0.0
+    resizing_until: float = 0.0
     filled: bool = False  # whether prefetch has held work back
 
 
@@ -75,80 +75,69 @@ def _useful(stage: Stage, steps: list[dict[str, float]], cores: int) -> int:
     return min(math.ceil(cores * (cpu + asleep) / max(cpu, 1e-9)), 4 * cores if stage.remote else _MOST_THREADS)
 
 
-def _cores(stage: Stage, tally: Tally, number: int) -> int:
-    if not (stage.remote and tally.stages[number]["remote"]):
-        return settings.usable_cores()
-    from feedline.actors.executors.ray import pool
-
-    workers = pool.shared()
-    return max(1, workers.cores() // (1 if workers.private else files.world_size()))
-
-
 class Tuner(Tallies):
     def __init__(self) -> None:
         super().__init__()
         self._found: dict[Tally, _Found] = {}
 
-    def tally(self, run: Run) -> Tally | None:
-        return super().tally(run) if run.settings.autotune and not run.settings.debug else None
+    def tally(self, run: Observed) -> Tally | None:
+        return super().tally(run) if run.plan.settings.autotune and not run.plan.settings.debug else None
 
-    def ticked(self, run: Run) -> None:
+    def ticked(self, run: Observed, snapshot: Snapshot) -> None:
         with self.lock:
             if (tally := self.tally(run)) is None:
                 return
-            super().ticked(run)
+            super().ticked(run, snapshot)
             if tally not in self._found:
                 self._found = {one: found for one, found in self._found.items() if one.key in self.tallies}
-                self._found[tally] = _Found(run.issuer.prefetch)
+                self._found[tally] = _Found(snapshot.prefetch)
                 self._save(run)
             found = self._found[tally]
-            found.filled |= run.issuer.ready_rows >= run.issuer.prefetch
+            found.filled |= snapshot.ready_rows >= snapshot.prefetch
             before = found.prefetch, dict(found.replicas)
-            if (window := self._window(run, tally, found)) is not None:
-                self._decide(run, tally, found, window)
-            run.issuer.prefetch = found.prefetch
-            for number, replicas in found.replicas.items():
-                run.dispatcher.crews[run.plan.stages[number]].resize(replicas)
+            if (window := self._window(run, snapshot, tally, found)) is not None:
+                self._decide(run, snapshot, tally, found, window)
+            run.tune(found.prefetch, found.replicas)
             if before != (found.prefetch, found.replicas):
                 log.info("Autotune: prefetch %d, replicas by stage %s.", found.prefetch, found.replicas)
-                found.hiring_until = time.monotonic() + _HIRING
+                found.resizing_until = time.monotonic() + _RESIZING
                 self._save(run)
 
-    def _window(self, run: Run, tally: Tally, found: _Found) -> Counts | None:
+    def _window(self, run: Observed, snapshot: Snapshot, tally: Tally, found: _Found) -> Counts | None:
         """The counts since the last decision took effect, once there are enough for the next."""
-        counts, crews = tally.counts(), [run.dispatcher.crews[stage] for stage in run.plan.stages]
-        hiring = time.monotonic() < found.hiring_until
-        if hiring and all(crews[number].replicas == replicas for number, replicas in found.replicas.items()):
-            found.hiring_until = 0.0
+        counts, stages = tally.counts(), snapshot.stages
+        resizing = time.monotonic() < found.resizing_until
+        if resizing and all(stages[number].replicas == replicas for number, replicas in found.replicas.items()):
+            found.resizing_until = 0.0
         window = since(counts, found.mark)
-        loop, batches = read(window, "loop"), run.settings.autotune_interval
-        if hiring or not read(found.mark, "loop")["rows"]:
+        loop, batches = read(window, "loop"), run.plan.settings.autotune_interval
+        if resizing or not read(found.mark, "loop")["rows"]:
             found.mark = counts
         elif loop["rows"] >= batches if batches else loop["rows"] >= 2 and loop["seconds"] >= _WINDOW:
             found.mark = counts
             return window
         return None
 
-    def _decide(self, run: Run, tally: Tally, found: _Found, window: Counts) -> None:
+    def _decide(self, run: Observed, snapshot: Snapshot, tally: Tally, found: _Found, window: Counts) -> None:
         loop = read(window, "loop")
         seconds = max(loop["seconds"], 1e-9)
         if loop["waited"] / seconds < _FED:
             return
-        if found.filled and found.prefetch < _MOST_PREFETCH and 2 * run.issuer.ready_bytes <= run.dispatcher.budget:
+        if found.filled and found.prefetch < _MOST_PREFETCH and 2 * snapshot.ready_bytes <= snapshot.budget:
             found.prefetch, found.filled = min(_MOST_PREFETCH, 4 * found.prefetch), False
         for number, stage in enumerate(run.plan.stages):
-            size = run.dispatcher.crews[stage].replicas
+            size, cores, _ = snapshot.stages[number]
             steps = [read(window, f"step {at}") for at, step in enumerate(tally.steps) if step["stage"] == number]
             if stage.ordered or not size or not any(step["rows"] for step in steps):
                 continue
             busy = read(window, f"stage {number}")["busy"]
             load, capacity = busy / seconds / size, size * max(step["rows"] for step in steps) / busy
-            useful = _useful(stage, steps, cores := _cores(stage, tally, number))
+            useful = _useful(stage, steps, cores)
             if (wanted := found.sizing[number].next(size, load, capacity, useful, cores)) != size:
                 found.replicas[number] = wanted
 
-    def _save(self, run: Run) -> None:
-        if run.settings.autotune_prefix is None:
+    def _save(self, run: Observed) -> None:
+        if run.plan.settings.autotune_prefix is None:
             return
         pipelines = [
             {
@@ -165,7 +154,7 @@ class Tuner(Tallies):
             }
             for tally, found in self._found.items()
         ]
-        path = Path(f"{run.settings.autotune_prefix}_{files.rank()}.json")
+        path = Path(f"{run.plan.settings.autotune_prefix}_{files.rank()}.json")
         try:
             files.write(path, json.dumps({"format": FORMAT, "version": VERSION, "pipelines": pipelines}, indent=2))
         except OSError as error:  # no reason to stop the training

@@ -5,9 +5,9 @@ import threading
 import time
 from typing import Any
 
-from feedline.actors.executors.ray import cluster as ray_start
+from feedline.actors.executors.ray import cluster
 from feedline.profiling.outline import Record
-from feedline.profiling.sampler import Sample, Sampler
+from feedline.profiling.sampler import NodeSample, NodeSampler
 
 HERE = ""
 _LAST_WORD = 3.0  # how long the end of a profile waits for other nodes
@@ -24,9 +24,9 @@ class _Node:
         self.workers: dict[int, float] = {}  # their CPU seconds in ops since the last sample
         self.worked = time.monotonic()
         self.actor: Any = None
-        self.asked: concurrent.futures.Future[Sample] | None = None
+        self.asked: concurrent.futures.Future[NodeSample] | None = None
 
-    def add(self, sample: Sample, counted: dict[tuple[int, float], Record]) -> None:
+    def add(self, sample: NodeSample, counted: dict[tuple[int, float], Record]) -> None:
         """`counted` are the processes that another sampler on the same host follows."""
         totals = self.totals
         totals |= {"host": sample.host, "cores": sample.cores, "memory_total": sample.memory_total, "memory": 0}
@@ -57,7 +57,7 @@ class Nodes:
     def __init__(self) -> None:
         self._lock = threading.Lock()  # guards the sums, and is never held while sampling
         self._nodes = {HERE: _Node(HERE)}
-        self._sampler = Sampler(own_tree=True)
+        self._sampler = NodeSampler(own_tree=True)
         self.sample()
 
     def worked(self, name: str, pid: int | None, cpu: float) -> None:
@@ -106,7 +106,7 @@ class Nodes:
             node.add(sample, here.processes if sample.host == here.totals["host"] else {})
 
     def _ask(self, name: str, node: _Node) -> None:
-        if not ray_start.is_up() or time.monotonic() - node.worked > _FORGET:
+        if not cluster.is_up() or time.monotonic() - node.worked > _FORGET:
             node.actor = node.asked = None
             return
         if node.actor is None:
@@ -114,7 +114,7 @@ class Nodes:
             from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
             there = NodeAffinitySchedulingStrategy(name, soft=False)
-            node.actor = ray.remote(Sampler).options(num_cpus=0, scheduling_strategy=there).remote(own_tree=False)
+            node.actor = ray.remote(NodeSampler).options(num_cpus=0, scheduling_strategy=there).remote(own_tree=False)
         if node.asked is None:
             node.asked = node.actor.sample.remote(self._workers(node)).future()
 

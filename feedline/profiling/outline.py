@@ -2,29 +2,26 @@
 
 from typing import Any
 
-from feedline.actors.plan.planner import Plan
-from feedline.ops.base import Home, Op, Source, Stream, View
-from feedline.ops.batching.batch import Batch, PerBatch
-from feedline.ops.batching.bucket import Bucket
+from feedline.actors.plan.plan import Plan
+from feedline.ops.base import Op, RunsIn, Source, Stream, View
 from feedline.ops.cached import Cached
-from feedline.ops.callbacks import Watched
 from feedline.ops.flat_map import FlatMap
-from feedline.ops.maps import Apply, Select
+from feedline.ops.maps import Apply, ColumnMap, Select
 from feedline.ops.meter import CONSUMER
-from feedline.ops.sources.python import Indexed, Iterated
+from feedline.ops.node import Node
+from feedline.ops.sources.python import Indexed
 from feedline.ops.transform import Function, Transform
-from feedline.ops.transforms.vision.fused import Fused
 
 Record = dict[str, Any]
 
 
 def key(plan: Plan) -> str:
     """The same for each run of one pipeline."""
-    return "\n".join([plan.explain(), *(op.title for op in plan.ops)])
+    return "\n".join([plan.explain(), *(node.op.title for node in plan.nodes)])
 
 
 def of_plan(plan: Plan) -> Record:
-    unit = "batches" if any(isinstance(op, Batch | Bucket) for op in plan.ops) else "rows"
+    unit = "batches" if any(node.op.batches for node in plan.nodes) else "rows"
     return {"unit": unit, "ops": _ops(plan), "stages": _stages(plan)}
 
 
@@ -34,21 +31,21 @@ def of_server(name: str) -> Record:
     return {"unit": "batches", "ops": [op], "stages": []}
 
 
-def _shown_inputs(op: Op) -> list[int]:
-    return [number for child in op.inputs for number in ([child.id] if child.describe() else _shown_inputs(child))]
+def _shown_inputs(node: Node) -> list[int]:
+    return [one for child in node.inputs for one in ([child.id] if child.op.describe() else _shown_inputs(child))]
 
 
 def _ops(plan: Plan) -> list[Record]:
     """The ops that `explain` shows, inputs first."""
     return [
-        {"id": op.id, "name": op.describe(), "where": op.where, "inputs": _shown_inputs(op), "stage": _stage(plan, op)}
-        for op in plan.ops
-        if op.describe()
+        {"id": one.id, "name": name, "where": one.op.where, "inputs": _shown_inputs(one), "stage": _stage(plan, one)}
+        for one in plan.nodes
+        if (name := one.op.describe())
     ]
 
 
-def _stage(plan: Plan, op: Op) -> int | None:
-    return plan.stages.index(plan.stage_of[op.id]) if op.id in plan.stage_of else None
+def _stage(plan: Plan, node: Node) -> int | None:
+    return plan.stages.index(plan.stage_of[node.id]) if node.id in plan.stage_of else None
 
 
 def _stages(plan: Plan) -> list[Record]:
@@ -56,7 +53,7 @@ def _stages(plan: Plan) -> list[Record]:
     return [
         {
             "user_code": stage.user_code,
-            "after": sorted({_stage(plan, inner) for op in stage.ops for inner in op.walk()} - {None, number}),  # type: ignore[type-var]
+            "after": sorted({_stage(plan, below) for node in stage.nodes for below in node.walk()} - {None, number}),  # type: ignore[type-var]
             "remote": stage.remote,
             "replicas": stage.replicas or 1,
         }
@@ -65,71 +62,75 @@ def _stages(plan: Plan) -> list[Record]:
 
 
 def _transforms(op: Op) -> list[Transform]:
-    mapper = op.inner if isinstance(op, Watched) else op
+    mapper = op.unobserved() if isinstance(op, Stream) else op  # a map with callbacks is a stream
     return [step.transform for step in mapper.steps] if isinstance(mapper, Apply) else []
 
 
-def namesakes(plan: Plan | None, op_id: int, step: str) -> list[int]:
+def namesakes(plan: Plan | None, node: int, step: str) -> list[int]:
     """Where in a map the transforms of this name are. Two lambdas share one."""
-    transforms = [] if plan is None or op_id == CONSUMER else _transforms(plan.ops[op_id])
+    transforms = [] if plan is None or node == CONSUMER else _transforms(plan.nodes[node].op)
     return [index for index, transform in enumerate(transforms) if transform.name == step]
 
 
 def _draws(transform: Transform) -> bool:
-    return any(inner.draws for inner, _ in transform.plain) if isinstance(transform, Fused) else transform.draws
+    return any(inner.draws for inner in transform.unfused())
 
 
 def _repeatable(op: Op) -> bool:
-    """Whether a cache can stand in for it."""
+    """Whether it is worth advising a cache in its place."""
     if isinstance(op, Apply):
         return not any(map(_draws, _transforms(op)))
     if isinstance(op, Source):
-        return not (op.user_code or op.home == Home.MEMORY or isinstance(op, Cached))
-    return isinstance(op, Select) or (isinstance(op, View) and not op.joins and len(op.inputs) == 1)
+        return not (op.user_code or op.runs_in == RunsIn.NEAR_DATA or isinstance(op, Cached))
+    return isinstance(op, Select) or (isinstance(op, View) and not op.joins)
 
 
-def _cacheable(op: Op, index: int | None) -> str:
+def _cacheable(node: Node, index: int | None) -> str:
     """What a cache could hold of this step: "all" of its result, that of its "decode" phase, or nothing."""
-    if op.user_code or not all(_repeatable(inner) for child in op.inputs for inner in child.walk()):
+    op = node.op
+    if op.user_code or not all(_repeatable(below) for child in node.inputs for below in child.ops()):
         return ""
     if index is None:
         return "all" if isinstance(op, Source) and _repeatable(op) else ""
     *earlier, transform = _transforms(op)[: index + 1]
     if any(map(_draws, earlier)):
         return ""
-    return "all" if not _draws(transform) else "decode" if isinstance(transform, Fused) and transform.decode else ""
+    return "all" if not _draws(transform) else "decode" if transform.unfused()[0].name == "Decode" else ""
 
 
-def _scaling(op: Op) -> str:
+def _scaling(node: Node) -> str:
     """What can run more of an op at once."""
-    if isinstance(op, Iterated):
-        return "indexing"
-    if isinstance(op, Stream | FlatMap):
+    op = node.op
+    if isinstance(op, Stream):
+        return "nothing" if node.inputs else "indexing"
+    if isinstance(op, FlatMap):
         return "nothing"
-    return "processes" if op.user_code and isinstance(op, Apply | PerBatch | Indexed) else "workers"
+    return "processes" if op.user_code and isinstance(op, ColumnMap | Indexed) else "workers"
 
 
-def step(plan: Plan | None, op_id: int, name: str, index: int | None) -> Record:
+def step(plan: Plan | None, number: int, name: str, index: int | None) -> Record:
     """One transform of a map, a whole op of another kind, or the consumer's copy or push."""
-    if plan is None or op_id == CONSUMER:
+    if plan is None or number == CONSUMER:
         own = {"op": CONSUMER, "step": name, "name": name, "where": "", "stage": None, "offloads": False}
         if plan is None or name != "copy":
             return own
-        parts = [op.name for op in plan.ops if isinstance(op, Batch) and op.id not in plan.stage_of][-1:]
-        parts += [finish.name for finish in plan.finishes.values()]
-        offloads = any(not finish.offload for finish in plan.finishes.values())
+        tail = [op for ops in plan.tail.values() for op in ops]
+        parts = [node.op.name for node in plan.nodes if node.op.batches and node.id not in plan.stage_of][-1:]
+        parts += [op.name for op in tail]
+        offloads = any(not op.offload for op in tail)
         return own | {"name": f"copy({'+'.join(parts)})" if parts else name, "offloads": offloads}
-    op = plan.ops[op_id]
+    node = plan.nodes[number]
+    op = node.op
     whole = index is None and name in ("", op.name)
     return {
-        "op": op_id,
+        "op": number,
         "step": name,
         "name": (op.describe() or op.name) if whole else f"{op.name}({name})",
         "where": op.where,
-        "stage": _stage(plan, op),
+        "stage": _stage(plan, node),
         "function": index is not None and type(_transforms(op)[index]) is Function,
-        "scaling": _scaling(op),
-        "cacheable": _cacheable(op, index),
-        "below": [inner.id for inner in op.walk()],
-        "source_rows": sum(len(inner) for inner in op.walk() if isinstance(inner, Source)),
+        "scaling": _scaling(node),
+        "cacheable": _cacheable(node, index),
+        "below": [below.id for below in node.walk()],
+        "source_rows": sum(len(below) for below in node.ops() if isinstance(below, Source)),
     }

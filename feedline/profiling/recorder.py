@@ -5,9 +5,8 @@ import os
 import threading
 import time
 
+from feedline.actors.job import Report
 from feedline.actors.scheduler import watch
-from feedline.actors.scheduler.run import Run
-from feedline.actors.scheduler.tickets import Task
 from feedline.common import settings
 from feedline.ops import meter
 from feedline.ops.meter import Span
@@ -95,8 +94,8 @@ class Recorder(Tallies):
             with self.lock:
                 self._timeline.add({"time": self._sampled - self.began, **self._nodes.totals(), "counts": counts})
 
-    def task_done(self, run: Run, task: Task) -> None:
-        if task.receipt is not None and task.receipt.node:
+    def task_done(self, run: watch.Observed, stage: int, replicas: int, report: Report) -> None:
+        if report.host:
             from feedline.actors.executors.ray import pool
 
             workers = pool.shared()
@@ -104,10 +103,10 @@ class Recorder(Tallies):
             with self.lock:
                 if (tally := self.tally(run)) is not None:
                     tally.cluster_cores = cores
-        super().task_done(run, task)
+        super().task_done(run, stage, replicas, report)
 
-    def measured(self, span: Span, step: Record, task: Task | None) -> None:
-        node, pid = (task.receipt.node, task.receipt.pid) if task and task.receipt else (HERE, os.getpid())
+    def measured(self, span: Span, step: Record, report: Report | None) -> None:
+        node, pid = (report.host, report.pid) if report else (HERE, os.getpid())
         worker, node = pid if node else None, HERE if node == self._here else node
         self._nodes.worked(node, worker, span.cpu)
         self.events.append(Event(step["name"], node, pid, span.thread, span.start, span.wall, span.cpu, span.rows))

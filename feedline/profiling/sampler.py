@@ -23,7 +23,7 @@ class Use(NamedTuple):
     memory: int
 
 
-class Sample(NamedTuple):
+class NodeSample(NamedTuple):
     """One node since the last sample. `busy` and `iowait` are seconds, summed over its cores."""
 
     host: str
@@ -44,7 +44,7 @@ class _Tracked:
         self.counted = [0.0, 0.0]  # the part of those last two that was seen while the children lived
 
 
-class Sampler:
+class NodeSampler:
     """Lives on a thread in the user's process, and in a Ray actor on every other node."""
 
     def __init__(self, own_tree: bool) -> None:
@@ -94,7 +94,7 @@ class Sampler:
         private = memory.rss - getattr(memory, "shared", 0)
         return Use(pid, process.create_time(), role, name, user, system, iowait, int(switches), private)
 
-    def sample(self, workers: dict[int, float]) -> Sample:
+    def sample(self, workers: dict[int, float]) -> NodeSample:
         """`workers` has each worker's CPU seconds in ops since the last call, which an older process starts from."""
         parents = self._parents
         roles = self._roles(workers)
@@ -111,4 +111,4 @@ class Sampler:
                 uses.append(self._use(pid, role, workers.get(pid, 0.0)))
         memory = psutil.virtual_memory()
         used, cores = memory.total - memory.available, os.cpu_count() or 1
-        return Sample(os.uname().nodename, cores, seconds, busy, iowait, int(switches), used, memory.total, uses)
+        return NodeSample(os.uname().nodename, cores, seconds, busy, iowait, int(switches), used, memory.total, uses)

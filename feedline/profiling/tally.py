@@ -2,14 +2,15 @@
 
 import collections
 import heapq
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 
-from feedline.actors.plan.planner import Plan
+from feedline.actors.job import Report
+from feedline.actors.plan.plan import Plan
 from feedline.actors.scheduler import watch
-from feedline.actors.scheduler.run import Run
-from feedline.actors.scheduler.tickets import Task
+from feedline.actors.scheduler.watch import Observed, Snapshot
 from feedline.ops.meter import Span
 from feedline.profiling import outline
 from feedline.profiling.outline import Record
@@ -127,7 +128,7 @@ class Tally:
         }
 
 
-class _Progress:
+class _Counting:
     """Where the counting of one run stands."""
 
     def __init__(self, tally: Tally) -> None:
@@ -144,8 +145,8 @@ class Tallies(watch.Observer):
         self.lock = threading.RLock()  # taken after a run's own lock, never before
         self.tallies: dict[str, Tally] = {}
         self.began = time.perf_counter()
-        self._runs: dict[Run, _Progress] = {}
-        self._served: dict[str, _Progress] = {}
+        self._runs: dict[Observed, _Counting] = {}
+        self._served: dict[str, _Counting] = {}
         self._seen = 0
 
     def _tally(self, key: str, shape: Callable[[], Record]) -> Tally:
@@ -159,37 +160,35 @@ class Tallies(watch.Observer):
             self.tallies[key] = Tally(key, self._seen, shape())
         return self.tallies[key]
 
-    def _progress(self, run: Run) -> _Progress | None:
+    def _progress(self, run: Observed) -> _Counting | None:
         if run not in self._runs:
-            if run.plan.counting or run.settings.peeking or run.closed:
+            if run.closed:
                 return None
-            self._runs[run] = _Progress(self._tally(outline.key(run.plan), lambda: outline.of_plan(run.plan)))
+            self._runs[run] = _Counting(self._tally(outline.key(run.plan), lambda: outline.of_plan(run.plan)))
         return self._runs[run]
 
-    def tally(self, run: Run) -> Tally | None:
+    def tally(self, run: Observed) -> Tally | None:
         return None if (progress := self._progress(run)) is None else progress.tally
 
     def running(self) -> set[Tally]:
         return {progress.tally for progress in self._runs.values()}
 
-    def measured(self, span: Span, step: Record, task: Task | None) -> None:
-        """Called for each span, with its task unless it is the consumer's."""
+    def measured(self, span: Span, step: Record, report: Report | None) -> None:
+        """Called for each span, with its task's report unless it is the consumer's."""
 
     def waited(self, start: float, seconds: float) -> None:
         """Called for each wait of the trainer, on its thread."""
 
-    def task_done(self, run: Run, task: Task) -> None:
-        receipt = task.receipt
+    def task_done(self, run: Observed, stage: int, replicas: int, report: Report) -> None:
         with self.lock:
-            if receipt is None or not receipt.spans or (tally := self.tally(run)) is None:
+            if not report.spans or (tally := self.tally(run)) is None:
                 return
-            stage = run.plan.stages.index(task.stage)
-            tally.worked(stage, run.dispatcher.crews[task.stage].replicas, receipt.pid, bool(receipt.node))
-            tally.add(f"stage {stage}", busy=receipt.seconds)
-            for span, step in tally.charge(run.plan, receipt.spans):
-                self.measured(span, step, task)
+            tally.worked(stage, replicas, report.pid, report.pid != os.getpid() or bool(report.host))
+            tally.add(f"stage {stage}", busy=report.seconds)
+            for span, step in tally.charge(run.plan, report.spans):
+                self.measured(span, step, report)
 
-    def consumed(self, run: Run, rows: int, waited: float, spans: list[Span]) -> None:
+    def consumed(self, run: Observed, rows: int, waited: float, spans: list[Span]) -> None:
         with self.lock:
             if (progress := self._progress(run)) is not None:
                 self._took(progress, run, rows, waited, spans)
@@ -197,13 +196,13 @@ class Tallies(watch.Observer):
     def served(self, name: str, rows: int, waited: float, spans: list[Span]) -> None:
         with self.lock:
             if name not in self._served:
-                self._served[name] = _Progress(self._tally(name, lambda: outline.of_server(name)))
+                self._served[name] = _Counting(self._tally(name, lambda: outline.of_server(name)))
             self._took(self._served[name], None, rows, waited, spans)
 
-    def _took(self, progress: _Progress, run: Run | None, rows: int, waited: float, spans: list[Span]) -> None:
+    def _took(self, progress: _Counting, run: Observed | None, rows: int, waited: float, spans: list[Span]) -> None:
         """The consumer's spans are `working` on the trainer's thread, and `staging` on the thread of `to_device`."""
         now, thread, cpu = time.perf_counter(), threading.get_native_id(), time.thread_time()
-        tally, ready = progress.tally, run.issuer.ready_rows if run else 0
+        tally, ready = progress.tally, run.ready_rows if run else 0
         own = [span for span in spans if span.thread == thread]
         working = sum(span.wall for span in own)
         last = progress.consumed or (max(self.began, now - waited - working), 0, 0.0)
@@ -218,23 +217,21 @@ class Tallies(watch.Observer):
         progress.consumed, progress.ready = (now, thread, cpu), ready
         tally.delivered()
 
-    def ticked(self, run: Run) -> None:
+    def ticked(self, run: Observed, snapshot: Snapshot) -> None:
         with self.lock:
             if (progress := self._progress(run)) is None:
                 return
-            tally, issuer, now = progress.tally, run.issuer, time.perf_counter()
+            tally, now = progress.tally, time.perf_counter()
             took, progress.ticked = now - progress.ticked, now
-            tally.add("loop", clock=took, ready=took * issuer.ready_rows, held=took * issuer.held_bytes)
-            queues = [run.dispatcher.queues[stage] for stage in run.plan.stages]
-            backlog = [sum(not (task.waiting or task.ticket.dropped) for _, task in queue) for queue in queues]
-            for number, stage in enumerate(run.plan.stages):
-                later = any(number in other["after"] and tasks for other, tasks in zip(tally.stages, backlog))
-                starved = bool(tally.stages[number]["after"]) and not (issuer.ready or later)
-                offered = took * run.dispatcher.crews[stage].replicas
-                tally.add(f"stage {number}", offered=offered, queue=took * backlog[number], starved=took * starved)
+            tally.add("loop", clock=took, ready=took * snapshot.ready_rows, held=took * snapshot.held_bytes)
+            for number, stage in enumerate(snapshot.stages):
+                later = any(number in it["after"] and one.backlog for it, one in zip(tally.stages, snapshot.stages))
+                starved = bool(tally.stages[number]["after"]) and not (snapshot.ready_tickets or later)
+                amounts = {"offered": stage.replicas, "queue": stage.backlog, "starved": starved}
+                tally.add(f"stage {number}", **{name: took * amount for name, amount in amounts.items()})
 
-    def closed(self, run: Run) -> None:
+    def closed(self, run: Observed, snapshot: Snapshot) -> None:
         with self.lock:
             if run in self._runs:
-                Tallies.ticked(self, run)
+                Tallies.ticked(self, run, snapshot)
                 del self._runs[run]

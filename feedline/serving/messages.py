@@ -1,69 +1,68 @@
 """What a server, its ranks and their device actors say to each other. It all travels in calls to Ray actors."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from feedline.actors.feed import State
 from feedline.actors.job import Job
+from feedline.actors.state import State
 from feedline.common.errors import Fault
-from feedline.ops.transforms.vision.finish import Finish
-
-NAMESPACE = "feedline"
-POLL = 0.25  # seconds: the longest that anyone waits before looking up, and the beat of a rank's notes
+from feedline.ops.tail import Tail
 
 
-def desk_name(name: str) -> str:
-    return f"server/{name}"
+def mailbox_name(server: str) -> str:
+    return f"server/{server}"
 
 
-class Offer(NamedTuple):
+class ServerInfo(NamedTuple):
     """What a rank learns when it connects."""
 
     version: str
     world_size: int
     names: list[str]
-    finishes: dict[str, Finish]
+    tail: Tail
     padding_column: str | None
-    state: State
+    state: State  # where ranks start that load none
 
 
-class Delivery(NamedTuple):
-    """Blocks for a device actor. From a server it is one step of one rank: a batch, or without a job an epoch's end."""
+class ServedStep(NamedTuple):
+    """One step of one rank: the job that makes its batch from the blocks that come with it, or None to end an epoch."""
 
-    handles: list[Any]
-    attempt: int = 0  # goes up each time that lost blocks are made again
-    job: Job | None = None
-    epoch: int = 0
-    state: State | None = None
-    padding: bool = False
+    job: Job | None
+    epoch: int
+    state: State  # after this step
+    padding: bool = False  # the batch only fills up the last round
 
 
-class Hello(NamedTuple):
+class Greeting(NamedTuple):
+    """How a rank joins: who it is, and from which state it wants to read."""
+
     rank: int
     process: str
     state: State
 
 
-class Note(NamedTuple):
-    """All that a rank has to say, so the latest is enough. Steps are counted from its hello."""
+class Heartbeat(NamedTuple):
+    """All that a rank has to say, so the latest is enough. Steps are counted from its greeting."""
 
-    token: str
+    token: str  # names this stretch of reading, at the server and at the device actor
     actor: str  # the name of its device actor
-    copied: int
-    taken: int
-    attempt: int  # the lowest that it accepts: the one after that in which it found a block missing
-    hello: Hello | None = None  # in the first note
+    copied: int  # the steps that it has made batches of
+    taken: int  # those that its trainer has taken
+    attempt: int  # a rank that finds a block of attempt 0 missing asks for attempt 1, and ignores the earlier ones
+    greeting: Greeting | None = None  # in the first heartbeat
     fault: Fault | None = None  # why it cannot make step `copied`
     left: bool = False
 
 
-class Verdict(NamedTuple):
+class StopNotice(NamedTuple):
     """A rank gets no batch from this step on."""
 
     step: int
     message: str
 
 
-class Answer(NamedTuple):
-    verdict: Verdict | None
+class Reply(NamedTuple):
+    """The mailbox's answer to a heartbeat."""
+
+    stop: StopNotice | None
     missing: list[int]  # the ranks that the others wait for before they can start
     silence: float  # seconds since the server last showed life

@@ -93,7 +93,6 @@ def test_signatures_follow_helpers_and_state():
         (lambda d, c: d.map(lambda x: ds.rng().random(), cache=c), "draws random numbers"),
         (lambda d, c: d.map(len).batch(2).map(abs, cache=c), "comes from batch"),
         (lambda d, c: d.map(len, cache=c).map(abs, cache=c), "cached already"),
-        (lambda d, c: numbers(3).map(abs, cache=c), "comes from NumpySlicesDataset"),
     ],
 )
 def test_refusals(photos, build, named):

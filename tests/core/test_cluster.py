@@ -7,7 +7,7 @@ import os, signal, time
 import numpy as np, psutil
 import feedline as ds
 from cluster_support import local_cluster
-from support import digest, digests, numbers
+from support import digest, digests, executors_of, numbers
 
 def slow(x):
     time.sleep(0.01)
@@ -18,8 +18,8 @@ def build():
     return rows.bucket_batch_by_length("x", [20_001], [3, 4]).map(np.sum, python_multiprocessing=True)
 
 def workers(iterator):
-    crews = [crew._actors for crew in iterator._reader.run.dispatcher.crews.values() if hasattr(crew, "_actors")]
-    return [worker for crew in crews for worker in list(crew.members) if worker.node]
+    on_ray = [one._workers for stage, one in executors_of(iterator).items() if stage.remote]
+    return [worker for executor in on_ray for worker in list(executor._replicas) if worker.node]
 
 ds.config.set_seed(1)
 ds.config.set_prefetch_size(2)

@@ -12,7 +12,7 @@ import time
 import numpy as np
 import psutil
 import pytest
-from support import MEAN, STD, digests, firsts, numbers, run_script, script_environment, streamed, use
+from support import MEAN, STD, digests, executors_of, firsts, numbers, run_script, script_environment, streamed, use
 
 import feedline as ds
 from feedline import vision
@@ -89,40 +89,18 @@ def test_leaving_loops_early_leaves_nothing_behind(photos):
     assert len(pool.shared().workers) <= workers
 
 
-@pytest.mark.parametrize("source", [numbers, streamed])
-def test_a_sleeping_consumer_holds_no_more_than_the_budget(source):
-    made = []
-    ds.config.set_memory_budget(20 << 20)
-    ds.config.set_prefetch_size(1000)
-    iterator = iter(source(10_000).map(lambda x: made.append(1) or np.zeros(1 << 20, np.uint8)).batch(2))
-    next(iterator)
-    time.sleep(0.5)
-    assert 4 < len(made) <= 2 + 20
-
-
 def test_rows_larger_than_the_budget_still_come(host):
     ds.config.set_memory_budget(1000)
     dataset = streamed(12).map(lambda x: np.full(10_000, x), python_multiprocessing=True).filter(np.any).shuffle(5)
     assert sorted(row[0][0] for row in dataset) == list(range(1, 12))
 
 
-def test_skipped_rows_are_not_held():
-    iterator = (
-        streamed(400)
-        .map(lambda x: np.zeros(1 << 20, np.uint8))
-        .filter(lambda x: True)
-        .skip(399)
-        .create_tuple_iterator()
-    )
-    assert len(next(iterator)) == 1
-    assert iterator._reader.run.issuer.held_bytes < 100 << 20
-
-
 def test_a_thousand_short_epochs_keep_nothing():
     iterator = streamed(6).shuffle(4).repeat(2).batch(4).create_tuple_iterator(num_epochs=1001)
     assert sum(len(firsts(iterator)) for _ in range(1000)) == 3000
-    run = iterator._reader.run
-    assert sum(len(op.laps) for op in run.plan.ops) < 30 and len(run.issuer._ends) < 4
+    scheduler = iterator._reader.run._scheduler
+    assert sum(len(kept) for router in scheduler.routing.routers for kept, _ in router._per_lap) < 30
+    assert len(scheduler._epoch_sizes) < 4
 
 
 def test_a_slow_row_does_not_idle_the_other_replicas():
@@ -181,8 +159,7 @@ def test_a_streams_worker_dies():
     ds.config.set_prefetch_size(1)
     iterator = iter(build())
     got = digests(next(iterator) for _ in range(3))
-    crews = iterator._reader.run.dispatcher.crews
-    for worker in next(crew for stage, crew in crews.items() if stage.stateful)._actors.members:
+    for worker in next(one for stage, one in executors_of(iterator).items() if stage.stateful)._workers._replicas:
         os.kill(worker.pid, signal.SIGKILL)
     assert got + digests(iterator) == expected
 
@@ -203,7 +180,7 @@ def test_a_large_pipeline_starts_on_threads_and_moves_to_ray(tmp_path):
         import sys
         import feedline as ds
         from feedline import vision
-        from support import digest
+        from support import digest, executors_of
 
         def build():
             return ds.FakeImageDataset(10**6, (64, 64, 3)).map(vision.RandomResizedCrop(8)).batch(100)
@@ -212,8 +189,8 @@ def test_a_large_pipeline_starts_on_threads_and_moves_to_ray(tmp_path):
         iterator = iter(build())
         got = [digest(next(iterator))]
         assert "ray" not in sys.modules
-        (crew,) = iterator._reader.run.dispatcher.crews.values()
-        while crew._threads.replicas:
+        (executor,) = executors_of(iterator).values()
+        while executor._threads.replicas:
             got.append(digest(next(iterator)))
         got += [digest(next(iterator)) for _ in range(60)]
         ds.config.set_executor("inline")

@@ -17,7 +17,7 @@ from support import MEAN, STD, numbers
 import feedline as ds
 from feedline import vision
 from feedline.device import accelerator, ring
-from feedline.loader import prefetcher as stager
+from feedline.loader import prefetcher
 
 LOCK = threading.RLock()
 
@@ -127,7 +127,7 @@ def machine(monkeypatch):
     fake = Machine({"stream": Stream(), "pinned": {}, "copies": [], "free": collections.defaultdict(list)})
     monkeypatch.setattr(accelerator, "torch", fake)
     yield fake
-    stager._stop_all()  # a dropped loader's thread must not go on into the next test's machine
+    prefetcher.stop_uploaders()  # a dropped loader's thread must not go on into the next test's machine
 
 
 def train(machine, loader, hold=False, column=0):

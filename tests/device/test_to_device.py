@@ -78,7 +78,7 @@ def test_new_loaders_follow_on_and_leave_nothing_behind():
     for _ in range(30):
         next(iter(on_host(dataset)))
     gc.collect()
-    until(lambda: not any(thread.name == "feedline-stager" for thread in threading.enumerate()))
+    until(lambda: not any(thread.name == "feedline-prefetcher" for thread in threading.enumerate()))
 
 
 def test_initial_step_empty_and_endless_datasets():

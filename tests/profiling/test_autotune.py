@@ -55,7 +55,7 @@ def test_waiting_code_gets_threads_in_this_process_and_the_next_run_starts_with_
     assert workers(tmp_path) > 4 and {row[1][0] for row in seen} == {os.getpid()}
     with iter(build()) as rows:
         next(rows)
-        assert max(crew.replicas for crew in rows._reader.run.dispatcher.crews.values()) > 4
+        assert max(stage.replicas for stage in rows._reader.run.snapshot().stages) > 4
     ds.config.set_enable_autotune(False)
     assert digests(itertools.islice(build(), len(seen))) == digests(seen)
 

@@ -12,9 +12,9 @@ import uuid
 import zlib
 from pathlib import Path
 
-from feedline.actors.caches.memory import Holding, distinct_rows
+from feedline.actors.caches.memory import Usage, distinct_rows
 from feedline.blocks.block import Block
-from feedline.ops.cached import Segment
+from feedline.ops.cache_index import Segment
 from feedline.storage.disk_cache import ROWS, write_then_rename
 
 log = logging.getLogger("feedline")
@@ -46,7 +46,7 @@ def _read(path: Path, verify: bool) -> Block | None:
         return None
 
 
-class FileShelf:
+class DiskStore:
     def __init__(self, folder: Path, limit: int, about: str) -> None:
         self._folder, self._limit, self._about = folder, limit, about
         self._known: set[str] = set()
@@ -109,14 +109,12 @@ def _sessions(root: Path, session: int | None) -> list[Path]:
     return [path for path in (root / FOLDER).glob("*" if session is None else str(session)) if path.name.isdigit()]
 
 
-def holdings(root: Path, session: int | None) -> list[Holding]:
+def usage(root: Path, session: int | None) -> list[Usage]:
     found = []
     for about in (about for folder in _sessions(root, session) for about in sorted(folder.glob("*/about.txt"))):
         folder = about.parent
-        rows = distinct_rows(FileShelf(folder, 0, "").added())
-        found.append(
-            Holding(int(folder.parent.name), folder.name, about.read_text("utf-8"), rows, _bytes(folder), True)
-        )
+        rows = distinct_rows(DiskStore(folder, 0, "").added())
+        found.append(Usage(int(folder.parent.name), folder.name, about.read_text("utf-8"), rows, _bytes(folder), True))
     return found
 
 

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
-from feedline.actors.executors.ray import cluster as ray_start
+from feedline.actors.executors.ray import cluster
 from feedline.blocks.block import RECORD, Block
-from feedline.ops.cached import Segment
+from feedline.ops.cache_index import Segment
 
 _NAMESPACE = "feedline"
 _PREFIX = "cache-"
 _PATIENCE = 20.0  # seconds; a cache actor that takes longer counts as dead
 
 
-class Holding(NamedTuple):
+class Usage(NamedTuple):
     """What one cache key holds."""
 
     session: int
@@ -34,7 +34,7 @@ def distinct_rows(segments: list[Segment]) -> int:
     return len(np.unique(np.concatenate([segment.tags[:, RECORD] for segment in segments]))) if segments else 0
 
 
-class Keeper:
+class CacheActor:
     """One session's blocks. On Ray it puts them in the object store itself, so that they outlive their makers."""
 
     def __init__(self, session: int, on_ray: bool) -> None:
@@ -64,31 +64,31 @@ class Keeper:
             return count == len(block)
 
     def since(self, key: str, life: str, count: int) -> tuple[str, int, list[tuple[Segment, Any]]]:
-        """The segments after the first `count`, or all if the caller last spoke to another keeper."""
+        """The segments after the first `count`, or all if the caller last spoke to another actor."""
         kept = list(self._kept.get(key, ()))
         return self._life, len(kept), kept[count if life == self._life else 0 :]
 
-    def holdings(self) -> list[Holding]:
+    def usage(self) -> list[Usage]:
         with self._lock:
             rows = {key: distinct_rows([segment for segment, _ in kept]) for key, kept in self._kept.items()}
-            return [Holding(self._session, key, self._about[key], rows[key], self._bytes[key], False) for key in rows]
+            return [Usage(self._session, key, self._about[key], rows[key], self._bytes[key], False) for key in rows]
 
 
-_local: dict[int, Keeper] = {}
+_local: dict[int, CacheActor] = {}
 
 
 def _actor(session: int) -> Any:
     import ray
 
     options = {"name": f"{_PREFIX}{session}", "namespace": _NAMESPACE, "lifetime": "detached", "get_if_exists": True}
-    return ray.remote(num_cpus=0)(Keeper).options(**options).remote(session, True)
+    return ray.remote(num_cpus=0)(CacheActor).options(**options).remote(session, True)
 
 
-class MemoryShelf:
+class MemoryStore:
     def __init__(self, session: int, limit: int, key: str, about: str, inline: bool) -> None:
         self._session, self._limit, self._key, self._about = session, limit, key, about
-        self._on_ray = not inline and ray_start.is_up()
-        self._keeper: Any = None
+        self._on_ray = not inline and cluster.is_up()
+        self._holder: Any = None
         self._seen = ("", 0)
         self._blocks: dict[str, Any] = {}
         self._full = False
@@ -96,15 +96,15 @@ class MemoryShelf:
     def _ask(self, method: str, *args: Any) -> Any:
         """None if the actor is dead. The next call starts another."""
         if not self._on_ray:
-            keeper = _local.get(self._session) or _local.setdefault(self._session, Keeper(self._session, False))
-            return getattr(keeper, method)(self._key, *args)
+            holder = _local.get(self._session) or _local.setdefault(self._session, CacheActor(self._session, False))
+            return getattr(holder, method)(self._key, *args)
         import ray
 
         try:
-            self._keeper = self._keeper or _actor(self._session)
-            return ray.get(getattr(self._keeper, method).remote(self._key, *args), timeout=_PATIENCE)
+            self._holder = self._holder or _actor(self._session)
+            return ray.get(getattr(self._holder, method).remote(self._key, *args), timeout=_PATIENCE)
         except (ray.exceptions.RayError, ValueError):
-            self._keeper, self._full = None, False
+            self._holder, self._full = None, False
             return None
 
     def added(self) -> list[Segment]:
@@ -131,7 +131,7 @@ class MemoryShelf:
 
 
 def _each_actor(session: int | None, action: Callable[[Any], Any]) -> list[Any]:
-    if not ray_start.is_up():
+    if not cluster.is_up():
         return []
     import ray
 
@@ -148,11 +148,11 @@ def _each_actor(session: int | None, action: Callable[[Any], Any]) -> list[Any]:
     return results
 
 
-def holdings(session: int | None) -> list[Holding]:
+def usage(session: int | None) -> list[Usage]:
     """What this process and the Ray that it has joined hold for a session, or for all."""
-    found = _each_actor(session, lambda actor: sys.modules["ray"].get(actor.holdings.remote(), timeout=_PATIENCE))
-    found += [keeper.holdings() for number, keeper in list(_local.items()) if session in (None, number)]
-    return [holding for some in found for holding in some]
+    found = _each_actor(session, lambda actor: sys.modules["ray"].get(actor.usage.remote(), timeout=_PATIENCE))
+    found += [holder.usage() for number, holder in list(_local.items()) if session in (None, number)]
+    return [one for some in found for one in some]
 
 
 def clear(session: int | None) -> None:

@@ -1,8 +1,11 @@
-"""Choosing a stage's crew, and bridging the seconds that Ray takes to start."""
+"""Choosing a stage's executor, and bridging the seconds that Ray takes to start."""
 
-from feedline.actors.executors.ray import cluster as ray_start
-from feedline.actors.executors.threads import Crew, Foreman, ThreadCrew
-from feedline.actors.job import Call
+from concurrent.futures import Future
+from typing import Any
+
+from feedline.actors.executors.base import Executor, Listener
+from feedline.actors.executors.ray import cluster
+from feedline.actors.executors.threads import ThreadExecutor
 from feedline.actors.plan.placement import Stage
 from feedline.actors.runner import Activity
 from feedline.actors.scheduler.tickets import Task
@@ -12,74 +15,98 @@ from feedline.common.settings import usable_cores
 _PROBATION = 0.6
 
 
-class Handover:
+class Executors:
+    """Makes the executors of one run."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._in_use: set[object] = set()  # the workers that this run's stages have
+
+    def __call__(self, stage: Stage) -> Executor:
+        if not stage.remote:
+            return ThreadExecutor(stage, self._listener)
+        return Starting(stage, self._listener, self._in_use)
+
+
+class Starting:
     """A stage that belongs on Ray. Until an actor is ready its tasks wait, or run on threads if the stage may."""
 
-    def __init__(self, stage: Stage, foreman: Foreman, colleagues: set[object]) -> None:
-        self._stage, self._foreman, self._colleagues = stage, foreman, colleagues
-        self._threads = ThreadCrew(stage, foreman) if stage.warm_start else None
-        self._actors: Crew | None = None
+    def __init__(self, stage: Stage, listener: Listener, in_use: set[object]) -> None:
+        self._stage, self._listener, self._in_use = stage, listener, in_use
+        self._threads = ThreadExecutor(stage, listener) if stage.warm_start else None
+        self._workers: Executor | None = None
         self._asked = self._closed = False
         self._wanted = stage.replicas
         self.tick()
 
     @property
-    def _current(self) -> Crew | None:
-        actors, threads = self._actors, self._threads
-        if actors is not None and threads is not None and threads.replicas and actors.replicas:
+    def _current(self) -> Executor | None:
+        workers, threads = self._workers, self._threads
+        if workers is not None and threads is not None and threads.replicas and workers.replicas:
             threads.resize(0)
-        return threads if threads is not None and threads.replicas else actors
+        return threads if threads is not None and threads.replicas else workers
 
     @property
     def replicas(self) -> int:
-        crew = self._current
-        return (crew.replicas if crew else 0) or min(self._wanted or usable_cores(), usable_cores())
+        current = self._current
+        return (current.replicas if current else 0) or min(self._wanted or usable_cores(), usable_cores())
+
+    @property
+    def cores(self) -> int:
+        return current.cores if (current := self._current) else usable_cores()
 
     @property
     def task_seconds(self) -> float:
-        return crew.task_seconds if (crew := self._current) else ThreadCrew.task_seconds
+        return current.task_seconds if (current := self._current) else ThreadExecutor.task_seconds
 
     def has_room(self) -> bool:
-        return (crew := self._current) is not None and crew.has_room()
+        return (current := self._current) is not None and current.has_room()
 
-    def submit(self, task: Task, call: Call) -> None:
-        crew = self._current
-        assert crew is not None
-        crew.submit(task, call)
+    def submit(self, task: Task) -> None:
+        current = self._current
+        assert current is not None
+        current.submit(task)
 
     def resize(self, replicas: int) -> None:
         self._wanted = replicas
-        if self._actors is not None:
-            self._actors.resize(replicas)
+        if self._workers is not None:
+            self._workers.resize(replicas)
 
     def tick(self) -> None:
-        if self._actors is not None:
-            self._actors.tick()
-        elif not self._asked and (self._threads is None or self._threads.worked > _PROBATION or ray_start.is_up()):
+        if self._workers is not None:
+            self._workers.tick()
+        elif not self._asked and (self._threads is None or self._threads.worked > _PROBATION or cluster.is_up()):
             self._asked = True
-            started = ray_start.start(self._foreman.settings)
-            started.add_done_callback(lambda _: self._foreman.post(self._hire, started.exception()))
+            cluster.start(self._listener.plan.settings).add_done_callback(self._ship)
 
-    def _hire(self, failure: BaseException | None) -> None:
-        if failure is not None:
-            raise failure
+    def _ship(self, started: Future[None]) -> None:
+        """Pickling calls the user's code, so the helper thread does it."""
+
+        def ship() -> Any:
+            started.result()
+            from feedline.actors.executors.ray.executor import put_stage
+
+            return put_stage(self._stage, self._listener.plan)
+
+        shipped = self._listener.in_background(self._stage.title, ship)
+        shipped.add_done_callback(lambda _: self._listener.post(self._start_workers, shipped))
+
+    def _start_workers(self, shipped: Future[Any]) -> None:
         if not self._closed:
-            from feedline.actors.executors.ray.executor import RayCrew
+            shipment = shipped.result()
+            from feedline.actors.executors.ray.executor import RayExecutor
 
-            self._actors = RayCrew(self._stage, self._foreman, self._colleagues, self._wanted)
+            self._workers = RayExecutor(self._stage, self._listener, shipment, self._in_use, self._wanted)
 
     def activity(self) -> list[Activity]:
-        return [one for crew in (self._threads, self._actors) if crew is not None for one in crew.activity()]
+        return [one for executor in (self._threads, self._workers) if executor for one in executor.activity()]
 
     def close(self) -> None:
         self._closed = True
-        for crew in (self._threads, self._actors):
-            if crew is not None:
-                crew.close()
+        for executor in (self._threads, self._workers):
+            if executor is not None:
+                executor.close()
 
-
-def make_crews(stages: list[Stage], foreman: Foreman) -> dict[Stage, Crew]:
-    colleagues: set[object] = set()  # the workers that this pipeline's stages have hired
-    return {
-        stage: Handover(stage, foreman, colleagues) if stage.remote else ThreadCrew(stage, foreman) for stage in stages
-    }
+    def join(self, timeout: float) -> None:
+        if self._threads is not None:
+            self._threads.join(timeout)

@@ -1,89 +1,57 @@
-"""What the scheduler asks of a host, and the host that is the user's own process."""
+"""The executor whose replicas are threads of the trainer's process."""
 
+import logging
 import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from typing import Any, Protocol
 
-from feedline.actors.job import Call, Lost, Receipt, Stored
+from feedline.actors.executors.base import DEPTH, Listener
+from feedline.actors.job import Handle, Lost, Report, fetch
 from feedline.actors.plan.placement import Stage
 from feedline.actors.runner import Activity, Runner
 from feedline.actors.scheduler.tickets import Task, handles
 from feedline.blocks.block import Block
 from feedline.common.errors import OpError
-from feedline.common.settings import Settings, usable_cores
-from feedline.ops.base import View
+from feedline.common.settings import usable_cores
 from feedline.ops.context import Cancelled
 
-DEPTH = 2  # tasks per replica: one running, and one queued so that it never waits for the scheduler
+log = logging.getLogger("feedline")
+
 _threads: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 
 
-class Foreman(Protocol):
-    """The scheduler, as a crew sees it. `post` may be called from any thread, the rest only from posted functions."""
-
-    settings: Settings
-
-    def post(self, function: Callable[..., None], *args: Any) -> None: ...
-    def finished(self, task: Task, handle: Any, receipt: Receipt) -> None: ...
-    def died(self, task: Task, blamed: bool, at: Any) -> None: ...
-    def failed(self, error: Exception) -> None: ...
-
-
-class Crew(Protocol):
-    """The replicas of one stage."""
-
-    @property
-    def replicas(self) -> int:
-        """How many can work now."""
-
-    @property
-    def task_seconds(self) -> float:
-        """How much work makes a call worth its cost."""
-
-    def has_room(self) -> bool: ...
-    def submit(self, task: Task, call: Call) -> None: ...
-    def resize(self, replicas: int) -> None: ...
-    def tick(self) -> None: ...
-    def activity(self) -> list[Activity]: ...
-    def close(self) -> None: ...
-
-
-def fetch(held: list[Any], timeout: float) -> list[Block]:
-    """The blocks behind some handles. Raises `Lost`."""
-    if not any(isinstance(handle, Stored) for handle in held):
-        return held
-    from feedline.actors.executors.ray import objects as store
-
-    return store.fetch(held, timeout)
-
-
-def join_threads(seconds: float) -> None:
-    """Wait for the threads of closed crews. One that leaves a kernel while Python finalizes aborts the process."""
+def join_threads(seconds: float, threads: "list[threading.Thread] | None" = None) -> None:
+    """Wait for the threads of closed executors. One that leaves a kernel while Python finalizes aborts the process."""
     deadline = time.monotonic() + seconds
-    for thread in [thread for thread in list(_threads) if thread.is_alive()]:
-        thread.join(max(0.0, deadline - time.monotonic()))
+    for thread in list(_threads) if threads is None else threads:
+        if thread.is_alive() and thread is not threading.current_thread():
+            thread.join(max(0.0, deadline - time.monotonic()))
 
 
-class ThreadCrew:
-    """Threads of the user's process. They are daemons, so that user code that never returns cannot block exit."""
+class ThreadExecutor:
+    """Its threads are daemons, so that user code that never returns cannot block exit. The last to end tidies up."""
 
     task_seconds = 0.02
 
-    def __init__(self, stage: Stage, foreman: Foreman) -> None:
-        self._stage, self._foreman = stage, foreman
-        self._runner = Runner({op.id: op for op in stage.ops if not isinstance(op, View)})
-        self._queue: queue.SimpleQueue[tuple[Task, Call, list[Any]] | None] = queue.SimpleQueue()
-        self.replicas = self._load = 0
-        self.worked = 0.0
-        self.resize(stage.replicas or usable_cores())
+    def __init__(self, stage: Stage, listener: Listener) -> None:
+        self._stage, self._listener, plan = stage, listener, listener.plan
+        self._runner = Runner(stage.computing, plan.seed, plan.settings)
+        self._queue: queue.SimpleQueue[tuple[Task, list[Handle]] | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []  # those that have not ended
+        self._lock = threading.Lock()
+        self._load = self.replicas = 0
+        self.cores = usable_cores()
+        self.worked = 0.0  # seconds
+        self.resize(stage.replicas or self.cores)
 
     def resize(self, replicas: int) -> None:
-        replicas = replicas if self._stage.user_code else min(replicas, usable_cores())
+        """With 0, the tasks that it has are finished and the kernels are closed."""
+        replicas = replicas if self._stage.user_code else min(replicas, self.cores)
         for _ in range(replicas - self.replicas):
             _threads.add(thread := threading.Thread(target=self._work, name="feedline-op", daemon=True))
+            with self._lock:
+                self._threads.append(thread)
             thread.start()
         for _ in range(self.replicas - replicas):
             self._queue.put(None)
@@ -92,36 +60,44 @@ class ThreadCrew:
     def has_room(self) -> bool:
         return self._load < DEPTH * self.replicas
 
-    def submit(self, task: Task, call: Call) -> None:
+    def submit(self, task: Task) -> None:
         self._load += 1
-        self._queue.put((task, call, handles(task.inputs)))
+        self._queue.put((task, handles(task.inputs)))
 
     def _work(self) -> None:
         while (item := self._queue.get()) is not None:
-            self._foreman.post(self._done, item[0], self._attempt(*item))
+            self._listener.post(self._done, item[0], self._attempt(*item))
             del item
+        with self._lock:
+            if len(self._threads) == 1:
+                try:
+                    self._runner.close()
+                except Exception:
+                    log.exception("%s failed to close.", self._stage.title)
+            self._threads.remove(threading.current_thread())
 
-    def _attempt(self, task: Task, call: Call, inputs: list[Any]) -> tuple[Block, Receipt] | Exception | None:
+    def _attempt(self, task: Task, inputs: list[Handle]) -> tuple[Block, Report] | Exception | None:
         try:
             if not task.ticket.dropped:
-                return self._runner.run(call, fetch(inputs, self._foreman.settings.node_timeout))
+                blocks = fetch(inputs, self._listener.plan.settings.node_timeout)
+                return self._runner.run(task.job, blocks, task.profiled)
         except Cancelled:
             pass
         except Lost as lost:
             return lost
         except BaseException as cause:  # such as SystemExit from user code
-            error = OpError(f"{task.op.title} failed: {cause!r}")
+            error = OpError(f"{task.node.op.title} failed: {cause!r}")
             error.__cause__ = cause
             return error
         return None
 
-    def _done(self, task: Task, result: tuple[Block, Receipt] | Exception | None) -> None:
+    def _done(self, task: Task, result: tuple[Block, Report] | Exception | None) -> None:
         self._load -= 1
         if isinstance(result, tuple):
             self.worked += result[1].seconds
-            self._foreman.finished(task, *result)
+            self._listener.finished(task, *result)
         elif result is not None and not task.ticket.dropped:
-            self._foreman.failed(result)
+            raise result
 
     def tick(self) -> None:
         pass
@@ -132,3 +108,7 @@ class ThreadCrew:
     def close(self) -> None:
         self._runner.cancel()
         self.resize(0)
+
+    def join(self, timeout: float) -> None:
+        if any(node.op.holds_resources for node in self._stage.nodes):
+            join_threads(timeout, list(self._threads))

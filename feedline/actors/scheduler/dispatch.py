@@ -1,113 +1,121 @@
-"""The scheduler's lower half: sends tasks to crews once their inputs exist, and retries them."""
+"""Sends tasks to executors once their inputs exist, and again when a worker dies."""
 
 import heapq
-import time
-import uuid
 from collections.abc import Callable
 from typing import Any
 
-from feedline.actors.executors.threads import DEPTH, Crew
-from feedline.actors.job import Call, Receipt
+from feedline.actors.executors.base import DEPTH, Executor
+from feedline.actors.job import Handle, Report
 from feedline.actors.plan.placement import Stage
-from feedline.actors.plan.planner import Plan
-from feedline.actors.scheduler import watch
-from feedline.actors.scheduler.tickets import Pace, Task, Ticket
+from feedline.actors.plan.plan import Plan
+from feedline.actors.recovery import MOST_ATTEMPTS
+from feedline.actors.scheduler.tickets import CostEstimate, Task, Ticket
 from feedline.common.errors import OpError
 from feedline.common.settings import default_budget
-from feedline.ops.base import Op, Stream
+from feedline.ops.base import Stream
+from feedline.ops.node import Node
 
-_MOST_DEATHS = 8  # of workers on one task, when they do not happen at one row
-_LARGEST_TASK = 16 << 20
+_LARGEST_TASK = 16 << 20  # bytes, for a task of 0.1 s
 
 
 class Dispatcher:
-    def __init__(self, plan: Plan, crews: dict[Stage, Crew], on_task: Callable[[Task], None]) -> None:
-        self.plan, self.crews, self.on_task = plan, crews, on_task
-        self.queues: dict[Stage, list[tuple[int, Task]]] = {stage: [] for stage in crews}
-        self.paces: dict[int, Pace] = {}
+    """Takes a ticket from `accept` to the moment when its last task has finished. It knows nothing of row order.
+
+    A ticket's bytes count in `held_bytes` from `accept` to `retire`: by estimate while it has unfinished tasks, and
+    exactly from then on. Each stage's tasks go out oldest first; those of an ordered stage strictly so.
+    """
+
+    def __init__(self, plan: Plan, on_report: Callable[[Task], None]) -> None:
+        self._plan, self._on_report = plan, on_report
+        self.executors: dict[Stage, Executor] = {}
+        self.queues: dict[Stage, list[tuple[int, Task]]] = {stage: [] for stage in plan.stages}
+        self._costs: dict[int, CostEstimate] = {}  # of each node's tasks
         self.unfinished = 0  # tickets
-        self.held = 0  # the bytes of finished tickets, and those that unfinished ones are expected to take
+        self.held_bytes = 0
         self.measure()
+
+    def assign(self, stage: Stage, executor: Executor) -> None:
+        """Give a stage its executor, or between epochs a new one."""
+        if stage in self.executors:
+            self.executors[stage].close()
+        self.executors[stage] = executor
 
     def measure(self) -> None:
         """Size the work to the replicas that there are now."""
-        self.replicas = max((crew.replicas for crew in self.crews.values()), default=1)
-        self.window = DEPTH * self.replicas + max(0, len(self.crews) - 1)
-        self.budget = self.plan.settings.memory_budget or default_budget(self.replicas)
-        self.task_seconds = max((crew.task_seconds for crew in self.crews.values()), default=0.02)
-        # Where many replicas make tasks long, they may be larger too.
+        executors = self.executors.values()
+        replicas = max((executor.replicas for executor in executors), default=1)
+        self.window = DEPTH * replicas + max(0, len(executors) - 1)  # the tasks that keep every stage busy
+        self.budget = self._plan.settings.memory_budget or default_budget(replicas)
+        self.task_seconds = max((executor.task_seconds for executor in executors), default=0.02)
         largest = _LARGEST_TASK * max(1.0, self.task_seconds / 0.1)
-        self.task_bytes = min(largest, self.budget / (1.25 * self.window + 4))
+        self.task_bytes = min(largest, self.budget / (1.25 * self.window + 4))  # leaves room for finished ones
 
-    def rows_per_task(self, op: Op, stage: Stage, rows: int) -> int:
-        pace, crew = self.paces.setdefault(op.id, Pace()), self.crews[stage]
-        if not pace.largest:
-            return max(1, min(rows // max(1, crew.replicas), 64))
-        return pace.rows(self.task_seconds, self.task_bytes)
+    def rows_per_task(self, node: Node, stage: Stage, rows: int) -> int:
+        cost = self._costs.setdefault(node.id, CostEstimate())
+        if not cost.largest:  # nothing is measured yet, so give every replica a little
+            return max(1, min(rows // max(1, self.executors[stage].replicas), 64))
+        return cost.rows(self.task_seconds, self.task_bytes)
 
     def accept(self, ticket: Ticket) -> None:
         ticket.unfinished = len(ticket.tasks)
         if not ticket.tasks:
-            ticket.flow.pace.update(ticket.count, 0.0, ticket.touched)
+            ticket.load.cost.update(ticket.count, 0.0, ticket.touched_bytes)
             return
-        ticket.expected = int(ticket.flow.pace.nbytes * ticket.count)
+        ticket.expected_bytes = int(ticket.load.cost.nbytes * ticket.count)
         self.unfinished += 1
-        self.held += ticket.expected
-        ticket.width = min(ticket.width, max(1, self.window // (len(self.crews) + 1)))  # so that the stages overlap
-        ticket.flow.busy += ticket.width
+        self.held_bytes += ticket.expected_bytes
+        ticket.width = min(ticket.width, max(1, self.window // (len(self.executors) + 1)))  # so that stages overlap
+        ticket.load.replicas += ticket.width
         for task in ticket.tasks:
             if not task.waiting or task.stage.ordered:
                 self._enqueue(task)
 
     def _settle(self, ticket: Ticket) -> None:
         self.unfinished -= 1
-        self.held += ticket.nbytes - ticket.expected
-        ticket.flow.busy -= ticket.width
+        self.held_bytes += ticket.nbytes - ticket.expected_bytes
+        ticket.load.replicas -= ticket.width
         ticket.unfinished, ticket.tasks = 0, []
 
     def retire(self, ticket: Ticket) -> None:
         """Be done with a ticket, finished or not."""
         if ticket.unfinished:
             self._settle(ticket)
-        self.held -= ticket.nbytes
+        self.held_bytes -= ticket.nbytes
         ticket.dropped, ticket.inputs = True, []
 
     def close(self) -> None:
-        for stage, crew in self.crews.items():
+        for stage, executor in self.executors.items():
             self.queues[stage].clear()
-            crew.close()
+            executor.close()
 
     def _enqueue(self, task: Task) -> None:
         heapq.heappush(self.queues[task.stage], (task.number, task))
 
-    def send(self) -> None:
-        profiled = bool(watch.observers)
+    def send(self, profiled: bool) -> None:
         for stage, queue in self.queues.items():
-            crew = self.crews[stage]
-            while queue and (queue[0][1].ticket.dropped or (not queue[0][1].waiting and crew.has_room())):
+            executor = self.executors[stage]
+            while queue and (queue[0][1].ticket.dropped or (not queue[0][1].waiting and executor.has_room())):
                 task = heapq.heappop(queue)[1]
                 if not task.ticket.dropped:
-                    task.sent = time.monotonic()
-                    crew.submit(task, Call(task.job, profiled, uuid.uuid4().hex if task.deaths else ""))
+                    task.profiled = profiled
+                    executor.submit(task)
 
-    def finished(self, task: Task, handle: Any, receipt: Receipt) -> None:
+    def backlog(self, stage: Stage) -> int:
+        """The tasks that wait for nothing but a replica."""
+        return sum(not (task.waiting or task.ticket.dropped) for _, task in self.queues[stage])
+
+    def finished(self, task: Task, handle: Handle, report: Report) -> None:
         ticket = task.ticket
         if ticket.dropped:
             return
-        task.handle, task.receipt, task.inputs, task.job = handle, receipt, [], None
-        if not task.deaths:
-            self.paces.setdefault(task.op.id, Pace()).update(task.rows, receipt.seconds, receipt.nbytes)
-        self.on_task(task)
-        try:
-            for op, note in receipt.notes:
-                self.plan.ops[op].noted(note)
-        except OpError as error:
-            ticket.error = error
-        ticket.faults += receipt.faults
-        ticket.seconds += receipt.seconds
-        ticket.touched += receipt.nbytes
+        task.handle, task.report, task.inputs, task.job = handle, report, [], None
+        if not task.deaths:  # such a task went row by row
+            self._costs.setdefault(task.node.id, CostEstimate()).update(task.rows, report.seconds, report.nbytes)
+        self._on_report(task)
+        ticket.seconds += report.seconds
+        ticket.touched_bytes += report.nbytes
         if (parent := task.parent) is None:
-            ticket.nbytes += receipt.nbytes
+            ticket.nbytes += report.nbytes
         else:
             parent.inputs[parent.inputs.index(task)] = handle
             task.parent = task.handle = None
@@ -117,18 +125,19 @@ class Dispatcher:
         ticket.unfinished -= 1
         if not ticket.unfinished:
             self._settle(ticket)
-            unfed = isinstance(task.op, Stream) and not task.op.inputs  # it may give fewer rows than asked for
-            ticket.flow.pace.update(receipt.rows if unfed else ticket.count, ticket.seconds, ticket.touched)
+            is_source = isinstance(task.node.op, Stream) and not task.node.inputs  # it may give fewer rows than asked
+            ticket.load.cost.update(report.rows if is_source else ticket.count, ticket.seconds, ticket.touched_bytes)
 
-    def died(self, task: Task, blamed: bool, at: tuple[int, str, Any] | None) -> None:
-        """A task's worker is gone. It is `blamed` if it was running, and `at` is the op, step and row if known."""
-        if task.ticket.dropped or task.stage.stateful:  # a stream's crew restarts the run instead
+    def died(self, task: Task, running: bool, at: tuple[int, str, Any] | None) -> None:
+        if task.ticket.dropped or task.stage.stateful:  # a stream's executor restarts the run instead
             return
-        task.deaths += blamed
-        if at is not None and at == task.suspect:
-            row = self.plan.row_name(at[2])
-            raise OpError(f"{self.plan.step_name(*at[:2])} killed or froze its worker {task.deaths} times on {row}.")
-        if task.deaths >= _MOST_DEATHS:
-            raise OpError(f"{task.op.title}: its worker died {task.deaths} times on one block. Is memory short?")
-        task.suspect = at if blamed else task.suspect
+        if running:
+            task.deaths += 1
+            if at is not None and at == task.suspect:
+                step, row = self._plan.step_name(*at[:2]), self._plan.row_name(at[2])
+                raise OpError(f"{step} killed or froze its worker {task.deaths} times on {row}.")
+            if task.deaths >= MOST_ATTEMPTS:
+                title = task.node.op.title
+                raise OpError(f"{title}: its worker died {task.deaths} times on one block. Is memory short?")
+            task.suspect = at
         self._enqueue(task)

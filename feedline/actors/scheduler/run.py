@@ -1,105 +1,155 @@
-"""A run: one plan at work, on a thread of its own. It alone orders and retries."""
+"""A run: one plan at work. It gives a `Scheduler` a thread, a lock and a clock."""
 
 import atexit
 import contextlib
-import logging
+import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from typing import Any
 
-from feedline.actors.executors.choice import make_crews
-from feedline.actors.executors.threads import Crew, Foreman, join_threads
-from feedline.actors.job import Lost, Receipt
+from feedline.actors.executors.base import Executor, Listener
+from feedline.actors.executors.choice import Executors
+from feedline.actors.executors.threads import join_threads
+from feedline.actors.job import Handle, Lost, Report
 from feedline.actors.plan.placement import Stage
-from feedline.actors.plan.planner import Plan
-from feedline.actors.scheduler import stall, watch
-from feedline.actors.scheduler.dispatch import Dispatcher
-from feedline.actors.scheduler.scheduler import Issuer, Parcel
-from feedline.actors.scheduler.tickets import Task
-from feedline.common.errors import OpError
-from feedline.ops.base import Lap, Mark
+from feedline.actors.plan.plan import Plan
+from feedline.actors.recovery import StallTimer
+from feedline.actors.scheduler import watch
+from feedline.actors.scheduler.helper import Helper
+from feedline.actors.scheduler.scheduler import Place, Scheduler
+from feedline.actors.scheduler.tickets import Task, Ticket
+from feedline.common.errors import BadRow, OpError
+from feedline.ops.positions import ENDLESS, Lap
+from feedline.ops.router import Routing
 
-log = logging.getLogger("feedline")
-
-_TICK = 0.2
-_MOST_RESTARTS = 8  # without a parcel in between
+_TICK = 0.2  # seconds between looks at the workers and at the consumer's wait
+_EVENTS_PER_TURN = 64
 
 
 class Run:
-    """Works from a position of a lap to the end of `last_epoch`. A plan that does not start at 0 is restored first.
+    """Works from a position of a lap to the end of `last_epoch`. `routing` must have been restored to that position.
 
-    The consumer calls `take`, and `commit` for what it is done with, from any thread.
+    Its thread takes events from a queue, to which executors post, and passes them to the scheduler. The consumer calls
+    `take` and `commit` from its own thread. One lock guards the scheduler and the routers, and nothing that holds it
+    blocks or calls user code: that goes to the executors' replicas or to the helper thread.
+
+    `on_ready` gets the ready tickets after each turn. A run that is not `observed` is hidden from the profiler.
     """
 
     def __init__(
         self,
         plan: Plan,
+        routing: Routing,
         lap: Lap,
         position: int,
         last_epoch: int,
-        hire: Callable[[list[Stage], Foreman], dict[Stage, Crew]] = make_crews,
+        *,
+        ticket_rows: int = ENDLESS,
+        observed: bool = True,
+        on_ready: Callable[[Iterable[Ticket | Exception]], None] = lambda ready: None,
+        executors: Callable[[Listener], Callable[[Stage], Executor]] = Executors,
     ) -> None:
-        self.plan, self.settings = plan, plan.settings
-        self.closed = False
-        self.waiting_since: float | None = None
-        self.on_turn: Callable[[Run], None] = lambda run: None  # on the run's thread, whenever it may have moved
-        self._taken = (lap.epoch, position)
-        self._restarts = 0
-        self._expiry: float | None = None
-        self._warned = 0.0
+        self.plan, self.closed = plan, False
+        self._observed, self._on_ready, self._pid = observed, on_ready, os.getpid()
         self._events: queue.SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]] = queue.SimpleQueue()
-        self.lock = threading.Condition()  # guards the plan, the issuer and the dispatcher
-        self.dispatcher = Dispatcher(plan, hire(plan.stages, self), self._report)
-        self.issuer = Issuer(plan, self.dispatcher, lap, position, last_epoch)
+        self._lock = threading.Condition()
+        self._helper = Helper()
+        self._stall: StallTimer | None = None  # while the consumer waits
+        self._expiry: float | None = None
+        self._make_executor = executors(self)
+        self._scheduler = scheduler = Scheduler(plan, routing, lap, position, self._task_done)
+        scheduler.last_epoch, scheduler.ticket_rows = last_epoch, ticket_rows
+        try:
+            for stage in plan.stages:
+                scheduler.dispatcher.assign(stage, self._make_executor(stage))
+        except BaseException:
+            scheduler.close()
+            raise
+        routing.submit = self._for_router
         self._thread = threading.Thread(target=self._loop, name="feedline-scheduler", daemon=True)
         watch.runs.add(self)
         self._thread.start()
 
     # For the consumer.
 
-    def take(self, timeout: float | None = None) -> Parcel:
-        """The next parcel. Raises the pipeline's error, or `TimeoutError` after `timeout` seconds."""
-        with self.lock:
-            self.issuer.in_hand = 0
-            if not self.issuer.ready:
-                self.waiting_since, self.issuer.waiting = self.waiting_since or time.monotonic(), True
+    @property
+    def inherited(self) -> bool:
+        """Whether this process is a fork of the one that has the run's threads. Then only `committed` may be used."""
+        return self._pid != os.getpid()
+
+    @property
+    def committed(self) -> Place:
+        return self._scheduler.committed
+
+    @property
+    def last_epoch(self) -> int:
+        return self._scheduler.last_epoch
+
+    @property
+    def budget(self) -> int:
+        return self._scheduler.dispatcher.budget
+
+    @property
+    def bad_rows(self) -> dict[Any, BadRow]:
+        return self._scheduler.reports.bad_rows.copy()
+
+    def take(self, timeout: float | None = None) -> Ticket:
+        """The next finished ticket. Raises the pipeline's error, or `TimeoutError` after `timeout` seconds."""
+        with self._lock:
+            if not self._scheduler.ready:
+                self._stall = self._stall or StallTimer(self.plan.settings, time.monotonic())
                 self.wake()
                 try:
-                    if not self.lock.wait_for(lambda: self.issuer.ready or self.closed, timeout):
+                    if not self._lock.wait_for(lambda: self._scheduler.ready or self.closed, timeout):
                         raise TimeoutError
                 except KeyboardInterrupt:
-                    self.waiting_since = None
+                    self._stall = None
                     raise
-            self.waiting_since, self._warned, self.issuer.waiting = None, 0.0, False
+            self._stall = None
             if self.closed:
                 raise OpError("The pipeline was closed.")
-            parcel = self.issuer.pop()
-            self._taken = (parcel.epoch, parcel.start + parcel.count) if parcel.count else (parcel.epoch + 1, 0)
+            ticket = self._scheduler.pop()
         self.wake()
-        return parcel
+        return ticket
 
-    def commit(self, epoch: int, position: int) -> tuple[int, int, Mark]:
-        """Let go of the rows before a position. Returns where to resume: the epoch, the position and the mark."""
-        with self.lock:
-            self._restarts = 0
-            return self.issuer.commit(epoch, position)
+    def commit(self, epoch: int, position: int) -> None:
+        with self._lock:
+            self._scheduler.commit(epoch, position)
+
+    def place(self, epoch: int, position: int) -> Place:
+        with self._lock:
+            return self._scheduler.place(epoch, position)
+
+    def put_back(self, ticket: Ticket, cause: Lost) -> None:
+        with self._lock:
+            self._scheduler.handle(self._scheduler.put_back, ticket, cause)
+        self.wake()
 
     def allow(self, epoch: int) -> None:
-        """Let the run work up to the end of this epoch."""
-        self.issuer.last_epoch = max(self.issuer.last_epoch, epoch)
+        """Let the run work to the end of this epoch. Workers first get the user's code and objects as they now are."""
+        stale = [stage for stage in self.plan.stages if stage.remote and stage.user_code]
+        fresh = {stage: self._make_executor(stage) for stage in stale}
+        with self._lock:
+            for stage, executor in fresh.items():
+                if self.closed:
+                    executor.close()
+                else:
+                    self._scheduler.dispatcher.assign(stage, executor)
+            self._scheduler.last_epoch = epoch
         self.wake()
 
-    def redo(self, epoch: int, position: int, cause: Lost) -> None:
-        """The blocks of a parcel that was taken are gone: make everything from this position on again."""
-        with self.lock:
-            self._taken = (epoch, position)
-            self._guarded(self.failed, cause)
+    def sync_update(self, condition: str, count: int | None) -> None:
+        with self._lock:
+            for router in self._scheduler.routing.routers:
+                router.sync_update(condition, count)
+        self.wake()
 
     def expire(self, seconds: float | None) -> bool:
         """Close after some seconds, or with None not at all. Returns whether the run is still open."""
-        with self.lock:
+        with self._lock:
             self._expiry = None if seconds is None else time.monotonic() + seconds
             return not self.closed
 
@@ -107,110 +157,136 @@ class Run:
         self.post(lambda: None)
 
     def close(self) -> None:
-        """Stop, and free the crews. It takes no lock, so a finalizer may call it."""
+        """Stop, and free the executors. It takes no lock, so a finalizer may call it."""
         self.closed = True
         self._events.put((lambda: None, ()))
 
     def join(self) -> None:
-        """Wait until a closed run has freed its crews."""
+        """Wait until a closed run has freed its executors."""
         self._thread.join(5)
+        for executor in self._scheduler.dispatcher.executors.values():
+            executor.join(1)
 
-    # For crews.
+    # For executors and routers.
 
     def post(self, function: Callable[..., None], *args: Any) -> None:
         if not self.closed:
             self._events.put((function, args))
 
-    def finished(self, task: Task, handle: Any, receipt: Receipt) -> None:
-        self.dispatcher.finished(task, handle, receipt)
+    def in_background(self, title: str, function: Callable[[], Any]) -> Future[Any]:
+        return self._helper.submit(title, function)
 
-    def died(self, task: Task, blamed: bool, at: Any) -> None:
-        self._guarded(self.dispatcher.died, task, blamed, at)
+    def finished(self, task: Task, handle: Handle, report: Report) -> None:
+        self._scheduler.dispatcher.finished(task, handle, report)
 
-    def failed(self, error: Exception) -> None:
-        raise error
+    def died(self, task: Task, running: bool, at: Any) -> None:
+        self._scheduler.handle(self._scheduler.dispatcher.died, task, running, at)
+
+    def _for_router(self, title: str, function: Callable[[], Any]) -> Future[Any]:
+        def returned() -> None:
+            self._scheduler.background_calls -= 1
+
+        self._scheduler.background_calls += 1
+        future = self.in_background(title, function)
+        future.add_done_callback(lambda _: self.post(returned))
+        return future
+
+    # For observers.
+
+    @property
+    def ready_rows(self) -> int:
+        return self._scheduler.ready_rows
+
+    def snapshot(self) -> watch.Snapshot:
+        with self._lock:
+            scheduler, dispatcher = self._scheduler, self._scheduler.dispatcher
+            stages = [
+                watch.StageSnapshot(executor.replicas, executor.cores, dispatcher.backlog(stage))
+                for stage, executor in dispatcher.executors.items()
+            ]
+            ready = len(scheduler.ready), scheduler.ready_rows, scheduler.ready_bytes
+            return watch.Snapshot(*ready, scheduler.held_bytes, dispatcher.budget, scheduler.prefetch, stages)
+
+    def tune(self, prefetch: int, replicas: Mapping[int, int]) -> None:
+        self._scheduler.prefetch = prefetch
+        for index, count in replicas.items():
+            self._scheduler.dispatcher.executors[self.plan.stages[index]].resize(count)
+
+    def _observers(self) -> list[watch.Observer]:
+        return list(watch.observers) if self._observed else []
+
+    def _task_done(self, task: Task) -> None:
+        for observer in self._observers():
+            replicas = self._scheduler.dispatcher.executors[task.stage].replicas
+            observer.task_done(self, self.plan.stages.index(task.stage), replicas, task.report)
 
     # On the run's own thread.
 
     def _loop(self) -> None:
-        due = 0.0
+        next_tick = 0.0
         try:
             while not self.closed:
-                due = self._turn(due)
+                next_tick = self._turn(next_tick)
         finally:
             self._shut_down()
 
-    def _turn(self, due: float) -> float:
-        events = []
+    def _turn(self, next_tick: float) -> float:
+        events, scheduler = [], self._scheduler
         with contextlib.suppress(queue.Empty):
-            events.append(self._events.get(timeout=max(0.0, due - time.monotonic())))
-            while not self._events.empty() and len(events) < 64:
+            events.append(self._events.get(timeout=max(0.0, next_tick - time.monotonic())))
+            while not self._events.empty() and len(events) < _EVENTS_PER_TURN:
                 events.append(self._events.get())
-        with self.lock:
+        with self._lock:
             for function, args in events:
-                self._guarded(function, *args)
-            if time.monotonic() >= due:
-                due = time.monotonic() + _TICK
-                self._guarded(self._tick)
+                scheduler.handle(function, *args)
+            if time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + _TICK
+                scheduler.handle(self._tick)
             if not self.closed:
-                self._guarded(self.issuer.pump)
-                self._guarded(self.on_turn, self)
-            if self.issuer.ready:
-                self.lock.notify_all()
-        return due
+                scheduler.profiled = self._observed and bool(watch.observers)
+                scheduler.handle(scheduler.pump)
+                scheduler.handle(self._on_ready, scheduler.ready)
+            if scheduler.ready:
+                self._lock.notify_all()
+        return next_tick
+
+    def _tick(self) -> None:
+        now, scheduler = time.monotonic(), self._scheduler
+        self.closed |= self._expiry is not None and now > self._expiry
+        for executor in scheduler.dispatcher.executors.values():
+            executor.tick()
+        for observer in self._observers():
+            observer.ticked(self, self.snapshot())
+        if self._stall is not None and not scheduler.ready:
+            if not scheduler.dispatcher.unfinished:
+                for router in scheduler.routing.routers:
+                    router.stalled(now - self._stall.began)
+            self._stall.check(now, lambda waited: f"No batch for {waited:.0f} s{self._cause_of_stall()}".rstrip())
+
+    def _cause_of_stall(self) -> str:
+        dispatcher = self._scheduler.dispatcher
+        if busy := [one for executor in dispatcher.executors.values() for one in executor.activity()]:
+            slowest = max(busy, key=lambda one: one.seconds)
+            row = f" on {self.plan.row_name(slowest.tag)}" if slowest.tag else ""
+            return f": waiting for {self.plan.step_name(slowest.node, slowest.step)}{row}, which is at\n{slowest.stack}"
+        if (helping := self._helper.activity()) is not None:
+            return f": waiting for {helping[0]}, which is at\n{helping[1]}"
+        queued = [stage.title for stage, tasks in dispatcher.queues.items() if tasks]
+        return f". No worker is ready for {queued[0]}." if queued else ". No op runs."
 
     def _shut_down(self) -> None:
-        with self.lock:
-            self.closed = True
-            self.lock.notify_all()
-            self.issuer.stop(None)
-            self.issuer.ready.clear()
-            for observer in list(watch.observers):
-                observer.closed(self)
-            self.dispatcher.close()
-            for spool in self.plan.spools:
-                spool.release()
+        with self._lock:
+            self.closed = self._scheduler.routing.closed = True
+            self._lock.notify_all()
+            for observer in self._observers():
+                observer.closed(self, self.snapshot())
+            self._scheduler.close()
+            self._helper.close()
             self._events = queue.SimpleQueue()
             watch.runs.discard(self)
 
-    def _guarded(self, function: Callable[..., None], *args: Any) -> None:
-        try:
-            try:
-                function(*args)
-            except Lost as lost:
-                self._restart(lost)
-        except Exception as error:
-            self.issuer.stop(error)
-
-    def _restart(self, cause: Lost) -> None:
-        """Recover from any loss in the way that a resumed run starts."""
-        self._restarts += 1
-        if self._restarts > _MOST_RESTARTS:
-            raise OpError(f"The pipeline restarted {_MOST_RESTARTS} times without giving a row: {cause}.")
-        log.info("Restarting from the last batch taken: %s.", cause)
-        self.issuer.rewind(*self._taken)
-        self.wake()
-
-    def _report(self, task: Task) -> None:
-        for observer in list(watch.observers):
-            observer.task_done(self, task)
-
-    def _tick(self) -> None:
-        now = time.monotonic()
-        self.closed |= self._expiry is not None and now > self._expiry
-        for crew in self.dispatcher.crews.values():
-            crew.tick()
-        for observer in list(watch.observers):
-            observer.ticked(self)
-        if self.waiting_since is not None and not self.issuer.ready:
-            self._warned = stall.check(self.dispatcher, now - self.waiting_since, self._warned)
-
 
 @atexit.register
-def close_all() -> None:
-    runs = list(watch.runs)
-    for run in runs:
-        run.close()
-    for run in runs:
-        run.join()
+def _close_all() -> None:
+    watch.close_runs()
     join_threads(2)

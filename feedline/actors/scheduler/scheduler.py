@@ -1,255 +1,308 @@
-"""The scheduler's upper half: issues tickets within the byte budget, and releases their results in order."""
+"""The scheduler's logic: which tickets to issue, in which order to hand them over, and how to restart."""
 
 import collections
 import logging
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from feedline.actors.executors.threads import DEPTH
-from feedline.actors.job import Job
-from feedline.actors.plan.planner import Plan
+from feedline.actors.executors.base import DEPTH
+from feedline.actors.job import Lost
+from feedline.actors.plan.plan import Plan
+from feedline.actors.recovery import Attempts
 from feedline.actors.scheduler.dispatch import Dispatcher
-from feedline.actors.scheduler.spool import Lane, Spool
-from feedline.actors.scheduler.tickets import Flow, Router, Ticket, handles
-from feedline.common.errors import BadRow, OpError
-from feedline.ops.base import ENDLESS, Lap, Mark, Op, Resume, Size
+from feedline.actors.scheduler.reports import Reports
+from feedline.actors.scheduler.spool import SpoolLap, SpoolRouter, spools_of
+from feedline.actors.scheduler.tickets import Load, Task, TaskBuilder, Ticket, available, handles
+from feedline.common.errors import OpError
+from feedline.ops.positions import ENDLESS, Checkpoint, Lap, Size
+from feedline.ops.router import Resume, Routing
 
 log = logging.getLogger("feedline")
 
-_MOST_BAD_ROWS = 100_000
 
-
-class Parcel(NamedTuple):
-    """Finished rows: `job` makes them from the blocks behind `handles`. A parcel without rows ends its epoch."""
+class Place(NamedTuple):
+    """A position in an epoch, and the routers' checkpoint there. Position 0 needs none."""
 
     epoch: int
-    start: int
-    count: int  # type: ignore[assignment]
-    job: Job | None
-    handles: list[Any]
-    nbytes: int
+    position: int = 0
+    checkpoint: Checkpoint = None
 
 
-def _available(op: Op, lap: Lap, start: int, rows: int) -> tuple[int, Size]:
-    """How many of some rows exist. If asking for them all fails, the first may still be there."""
-    try:
-        size = op.size(lap, start + rows)
-    except OpError:
-        rows, size = 1, op.size(lap, start + 1)
-    return max(0, min(rows, size.known - start)), size
+class Scheduler:
+    """Issues tickets from a position on, and puts the finished ones in `ready` in the order of their positions.
 
+    It is a state machine with no thread, lock or clock: `Run` gives it those, and a test can drive it by hand. Every
+    event goes through `handle`, and `pump` then does whatever has become possible. It keeps three invariants.
 
-class Issuer:
-    def __init__(self, plan: Plan, dispatcher: Dispatcher, lap: Lap, position: int, last_epoch: int) -> None:
-        self.plan, self.dispatcher, self.last_epoch = plan, dispatcher, last_epoch
+    - Order. The consumer's tickets cover consecutive positions and leave `_issued` only from its front.
+    - Memory. A ticket is issued only if its expected bytes fit in the budget, or the consumer has nothing else coming.
+    - Recovery. Routers keep what is needed from the last `commit` on. After a loss they are restored to that place,
+      as for a resume, and tickets are issued again from the first position that the consumer has not taken.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        routing: Routing,
+        lap: Lap,
+        position: int,
+        on_task: Callable[[Task], None] = lambda task: None,
+    ) -> None:
+        self.plan, self.routing, self._root, self._on_task = plan, routing, routing.root, on_task
+        self.reports = Reports(plan, routing)
+        self.dispatcher = Dispatcher(plan, self._task_done)
+        self._builder = TaskBuilder(plan.stage_of, self.dispatcher.rows_per_task)
+
+        # What the consumer and the tuner may set.
+        self.last_epoch = lap.epoch  # no ticket is issued past its end
         self.prefetch = plan.settings.prefetch
-        self.ready: collections.deque[Parcel | Exception] = collections.deque()
-        self.ready_rows = self.ready_bytes = self.in_hand = 0
-        self.bad_rows: dict[Any, BadRow] = {}
-        self.lap, self.next = lap, position  # of the consumer's next ticket
-        self._committed = (lap, position)
-        self._mark = plan.root.mark(lap, position) if position else None
-        self._ends: dict[int, int] = {}  # the sizes of the epochs whose end is known
-        self._tickets: collections.deque[Ticket] = collections.deque()
-        self._flows: dict[Spool | None, Flow] = collections.defaultdict(Flow)
-        self._lanes: dict[Spool, list[Lane]] = {spool: [] for spool in plan.spools}
-        self._router = Router(plan.stage_of, dispatcher.rows_per_task)
+        self.ticket_rows = ENDLESS  # the most rows in a consumer's ticket
+        self.profiled = False
+        self.background_calls = 0  # how many the routers are waiting for
+
+        # The consumer's tickets: issued, then ready, then taken.
+        self._lap, self._next = lap, position  # of the next one to issue
+        self._load = Load()
+        self._issued: collections.deque[Ticket] = collections.deque()
+        self.ready: collections.deque[Ticket | Exception] = collections.deque()
+        self.ready_rows = self.ready_bytes = 0
+        self._taken = Place(lap.epoch, position)  # the end of the last one taken
+        self._taken_bytes = 0
+        self._epoch_sizes: dict[int, int] = {}  # of the epochs whose end is known
+
+        self._spools = spools_of(routing.routers)
+        self._spool_laps: dict[SpoolRouter, list[SpoolLap]] = {spool: [] for spool in self._spools}  # at the last pump
         self._stopped = False
-        self.waiting = False  # whether the consumer is
+        self._restarts = Attempts()
+        self.committed = Place(lap.epoch)
+        self.commit(lap.epoch, position)
 
     @property
     def held_bytes(self) -> int:
-        """Bytes in blocks that are under way, finished, or in the consumer's hands."""
-        spooled = sum(lane.held for lanes in self._lanes.values() for lane in lanes)
-        return self.dispatcher.held + self.ready_bytes + self.in_hand + spooled
+        """The bytes in blocks that are under way, in spools, ready, or in the consumer's hands."""
+        spooled = sum(state.held_bytes for states in self._spool_laps.values() for state in states)
+        return self.dispatcher.held_bytes + spooled + self.ready_bytes + self._taken_bytes
 
-    def pop(self) -> Parcel:
-        if isinstance(parcel := self.ready[0], Exception):
-            raise parcel
+    # For the consumer.
+
+    def pop(self) -> Ticket:
+        """The first of `ready`, with the handles of its blocks as its `inputs`. An error stays there, and is raised."""
+        if isinstance(ticket := self.ready[0], Exception):
+            raise ticket
         self.ready.popleft()
-        self.ready_rows -= parcel.count
-        self.ready_bytes -= parcel.nbytes
-        self.in_hand = parcel.nbytes
-        return parcel
+        self.ready_rows -= ticket.count
+        self.ready_bytes -= ticket.nbytes
+        epoch = ticket.lap.epoch
+        self._taken = Place(epoch, ticket.start + ticket.count) if ticket.count else Place(epoch + 1)
+        self._taken_bytes = ticket.nbytes
+        return ticket
 
-    def commit(self, epoch: int, position: int) -> tuple[int, int, Mark]:
-        if position and self._ends.get(epoch) == position:
-            epoch, position = epoch + 1, 0
-        for old in range(self._committed[0].epoch, epoch):
-            self.plan.root.forget(Lap(old))
-            self._ends.pop(old - 1, None)
-        self._committed = (self.lap._replace(epoch=epoch), position)
-        self._mark = self.plan.root.mark(*self._committed) if position else None
-        return epoch, position, self._mark
+    def place(self, epoch: int, position: int) -> Place:
+        """Where to resume after the rows before a position: at the next epoch, if they are known to be all."""
+        if not position:
+            return Place(epoch)
+        if self._epoch_sizes.get(epoch) == position:
+            return Place(epoch + 1)
+        return Place(epoch, position, self._root.checkpoint(self._lap_of(epoch), position))
 
-    def rewind(self, epoch: int, position: int) -> None:
-        """Forget everything since the last commit, and issue tickets from a position at or after it."""
-        self.stop(None)
+    def commit(self, epoch: int, position: int) -> None:
+        """The consumer is done with the rows before a position: let go of them."""
+        if position and self._epoch_sizes.get(epoch) != position:
+            self._root.release(self._lap_of(epoch), position)
+        place = self.place(epoch, position)
+        for old in range(self.committed.epoch, place.epoch):
+            self._root.forget(Lap(old))
+            self._epoch_sizes.pop(old - 1, None)
+        if place[:2] != self.committed[:2]:
+            self._restarts.succeeded()
+        self.committed, self._taken_bytes = place, 0
+
+    def put_back(self, ticket: Ticket, cause: Lost) -> None:
+        """The blocks of the ticket last taken are gone."""
+        self._taken = Place(ticket.lap.epoch, ticket.start)
+        self._restart(cause)
+
+    def _lap_of(self, epoch: int) -> Lap:
+        return self._lap._replace(epoch=epoch)
+
+    # Events and faults.
+
+    def handle(self, function: Callable[..., None], *args: Any) -> None:
+        """Call a function. If it raises `Lost` the run restarts, and any other error goes to the consumer."""
+        try:
+            try:
+                function(*args)
+            except Lost as lost:
+                self._restart(lost)
+        except Exception as error:
+            self.stop(error)
+
+    def _task_done(self, task: Task) -> None:
+        self._on_task(task)
+        self.reports.read(task.ticket, task.report)
+
+    def _restart(self, cause: Lost) -> None:
+        self._restarts.failed(f"The pipeline restarted {{count}} times without giving a row: {cause}.")
+        log.info("Restarting from the last batch taken: %s.", cause)
+        self.stop()
         self.ready.clear()
         self.ready_rows = self.ready_bytes = 0
-        lap = self._committed[0]
-        for old in range(lap.epoch, self.lap.epoch + 1):
-            self.plan.root.forget(Lap(old))
-        if self._mark is not None:
-            self.plan.root.restore(lap, self._mark, Resume())
-        self.lap, self.next, self._stopped = lap._replace(epoch=epoch), position, False
+        epoch, position, checkpoint = self.committed
+        for old in range(epoch, self._lap.epoch + 1):
+            self._root.forget(Lap(old), restarting=True)
+        if position and checkpoint is not None:
+            self._root.restore(self._lap_of(epoch), checkpoint, Resume())
+        self._lap, self._next, self._stopped = self._lap_of(self._taken.epoch), self._taken.position, False
 
-    def stop(self, error: Exception | None) -> None:
-        """Drop all tickets. The consumer gets the error after the parcels that are ready."""
-        for tickets in [self._tickets, *(lane.tickets for lanes in self._lanes.values() for lane in lanes)]:
-            self._drop(tickets)
+    def stop(self, error: Exception | None = None) -> None:
+        """Drop all unfinished work. The consumer gets `error` after the tickets that are ready."""
+        self._drop(self._issued)
+        for states in self._spool_laps.values():
+            for state in states:
+                self._drop(state.tickets)
         if error is not None and not (self.ready and isinstance(self.ready[-1], Exception)):
             self.ready.append(error)
         self._stopped = True
 
+    def close(self) -> None:
+        """Let go of every block and executor. `place` still works."""
+        self.stop()
+        self.ready.clear()
+        self.dispatcher.close()
+        for spool in self._spools:
+            spool.drop_blocks()
+
     def _drop(self, tickets: collections.deque[Ticket]) -> None:
         while tickets:
             self.dispatcher.retire(tickets.pop())
+
+    # Moving on.
 
     def pump(self) -> None:
         """Do all that can be done now."""
         self.dispatcher.measure()
         moved = True
         while moved and not self._stopped:
-            moved = self._release()
-            moved |= self._count() if self.plan.counting else self._issue()
-            for spool in reversed(self.plan.spools):
-                moved |= self._feed(spool)
-            self.dispatcher.send()
-            if moved and self.plan.spools and self._committed[0].epoch <= self.last_epoch and not self.ready:
-                self.plan.root.mark(*self._committed)  # rows that are passed over need not be held
-        if not (self._stopped or self._tickets or self.ready or self.dispatcher.unfinished):
-            for lane in (lane for spool in reversed(self.plan.spools) for lane in spool.laps.values()):
-                if lane.error is not None and lane.known < lane.want:
-                    raise self.plan.error(lane.error)
+            moved = self._collect()
+            moved |= self._issue()
+            for spool in self._spools:
+                moved |= self._absorb(spool)
+                moved |= self._fill(spool)
+            self.dispatcher.send(self.profiled)
+            if moved and self._spools and not self.ready and self.committed.epoch <= self.last_epoch:
+                # Rows that are only passed over, as by `skip`, never reach the consumer, who would commit them.
+                self._root.release(self._lap_of(self.committed.epoch), self.committed.position)
+        if self._consumer_is_starving and not (self._stopped or self.dispatcher.unfinished or self.background_calls):
+            for spool in self._spools:
+                if (error := spool.blocking_error()) is not None:
+                    raise self.plan.error(error)
 
-    def _rows(self, flow: Flow) -> int:
-        return flow.pace.rows(self.dispatcher.task_seconds, self.dispatcher.task_bytes)
+    @property
+    def _consumer_is_starving(self) -> bool:
+        """Whether nothing is on its way to it. What it needs next is then issued whatever that costs."""
+        return not self._issued and not self.ready
 
-    def _fits(self, flow: Flow, rows: int) -> bool:
-        return self.held_bytes + flow.pace.nbytes * rows <= self.dispatcher.budget
+    def _ticket_size(self, load: Load) -> int:
+        return load.cost.rows(self.dispatcher.task_seconds, self.dispatcher.task_bytes)
+
+    def _fits_in_budget(self, load: Load, rows: int) -> bool:
+        return self.held_bytes + load.cost.nbytes * rows <= self.dispatcher.budget
+
+    def _has_idle_replicas(self, load: Load, window: int) -> bool:
+        """Until a first ticket has shown what rows cost, one is all that is risked."""
+        return load.replicas < (window if load.cost.largest else 1)
 
     # The consumer's tickets.
 
-    def _release(self) -> bool:
-        tickets, moved = self._tickets, False
-        while tickets and not tickets[0].unfinished:
-            ticket, moved = tickets.popleft(), True
+    def _collect(self) -> bool:
+        """Move finished tickets from the front of `_issued` to `ready`."""
+        moved = False
+        while self._issued and not self._issued[0].unfinished:
+            ticket, moved = self._issued.popleft(), True
+            blocks = handles(ticket.inputs)
+            self.dispatcher.retire(ticket)
             if ticket.error is not None:
                 raise ticket.error
-            blocks = handles(ticket.inputs)
-            self.ready.append(Parcel(ticket.lap.epoch, ticket.start, ticket.count, ticket.job, blocks, ticket.nbytes))
+            ticket.inputs = list(blocks)
+            self.ready.append(ticket)
             self.ready_rows += ticket.count
             self.ready_bytes += ticket.nbytes
-            self.dispatcher.retire(ticket)
         return moved
+
+    def _may_work_ahead(self, rows: int) -> bool:
+        # Two tickets are kept ready even if one has `prefetch` rows. Empty epochs have no rows, so tickets count too.
+        enough = (self.ready_rows >= self.prefetch and len(self.ready) >= 2) or len(self.ready) > 2 * self.prefetch
+        idle = self._has_idle_replicas(self._load, self.dispatcher.window)
+        return idle and not enough and self._fits_in_budget(self._load, rows)
 
     def _issue(self) -> bool:
-        flow, tickets, moved = self._flows[None], self._tickets, False
-        while self.lap.epoch <= self.last_epoch and not (tickets and tickets[-1].error):
-            rows = min(self._rows(flow), self.plan.settings.parcel_rows or ENDLESS)
-            awaited = not tickets and not self.ready
-            enough = self.ready_rows >= self.prefetch and len(self.ready) >= 2
-            full = flow.busy >= self.dispatcher.window or (flow.busy and not flow.pace.largest)
-            if self.plan.settings.peeking and not (awaited and self.waiting):
+        moved, issued = False, self._issued
+        while self._lap.epoch <= self.last_epoch and not (issued and issued[-1].error):
+            rows, starving = min(self._ticket_size(self._load), self.ticket_rows), self._consumer_is_starving
+            if not (starving or self._may_work_ahead(rows)) or (ticket := self._next_ticket(rows, starving)) is None:
                 break
-            if not awaited and (enough or full or len(self.ready) > 2 * self.prefetch or not self._fits(flow, rows)):
-                break
-            ticket = Ticket(self.lap, self.next, 0, flow)
-            try:
-                if self._ends.get(self.lap.epoch) == self.next:  # a commit may have let go of the lap already
-                    size = Size(self.next, True)
-                else:
-                    ticket.count, size = _available(self.plan.root, self.lap, self.next, rows)
-                if size.final:
-                    self._ends[self.lap.epoch] = max(size.known, self.next)
-                elif not ticket.count or (ticket.count < rows and not awaited):
-                    break
-                if ticket.count:
-                    self._router.for_consumer(ticket, self.plan.root)
-                    self.next += ticket.count
-                else:
-                    self.lap, self.next = self.lap._replace(epoch=self.lap.epoch + 1), 0
-            except OpError as error:
-                ticket.error, ticket.tasks = error, []
             self.dispatcher.accept(ticket)
-            tickets.append(ticket)
+            issued.append(ticket)
             moved = True
-            if not tickets[0].unfinished:
+            if not issued[0].unfinished:  # it needed no task, so hand it over before issuing more
                 break
         return moved
 
-    def _count(self) -> bool:
-        """Pass over an epoch's rows without making them."""
-        if self.lap.epoch > self.last_epoch:
-            return False
-        known, final = self.plan.root.size(self.lap, ENDLESS)
-        if final or known == ENDLESS:
-            self.ready.append(Parcel(self.lap.epoch, known, 0, None, [], 0))
-            self.stop(None)
-        self._committed = (self.lap, 0 if known == ENDLESS else known)
-        return False
+    def _next_ticket(self, rows: int, starving: bool) -> Ticket | None:
+        """None while the rows are not known to exist. Only a starving consumer gets fewer than it could use."""
+        lap = self._lap
+        ticket = Ticket(lap, self._next, 0, self._load)
+        try:
+            if self._epoch_sizes.get(lap.epoch) == self._next:  # a commit may have let go of the lap already
+                size = Size(self._next, True)
+            else:
+                ticket.count, size = available(self._root, lap, self._next, rows)
+            if size.final:
+                self._epoch_sizes[lap.epoch] = max(size.known, self._next)
+            elif not ticket.count or (ticket.count < rows and not starving):
+                return None
+            if ticket.count:
+                self._builder.build(ticket, self._root)
+                self._next += ticket.count
+            else:
+                self._lap, self._next = self._lap_of(lap.epoch + 1), 0
+        except OpError as error:
+            ticket.error, ticket.tasks, ticket.inputs = error, [], []
+        return ticket
 
     # The spools' tickets.
 
-    def _feed(self, spool: Spool) -> bool:
+    def _absorb(self, spool: SpoolRouter) -> bool:
+        """Give a spool its finished tickets in order, and drop those of laps that are over."""
         moved = False
-        for lane in self._lanes[spool]:
-            if spool.laps.get(lane.lap) is not lane:
-                self._drop(lane.tickets)
-            while lane.tickets and not lane.tickets[0].unfinished:
-                self._absorb(spool, lane, lane.tickets.popleft())
-                moved = True
-        self._lanes[spool] = list(spool.laps.values())
-        # A later lap is asked for only once an earlier one has given all that is needed of it.
-        return (bool(spool.laps) and not self._stopped and self._fill(spool, spool.laps[max(spool.laps)])) or moved
-
-    def _fill(self, spool: Spool, lane: Lane) -> bool:
-        flow, feed, moved = self._flows[spool], spool.feed, False
-        window = self.dispatcher.window if feed else DEPTH
-        while not (lane.final or lane.issued_all or lane.error) and flow.busy < window:
-            rows = self._rows(flow)
-            if not spool.eager:
-                rows = min(rows, lane.want - lane.known - sum(ticket.count for ticket in lane.tickets))
-            awaited = lane.known < lane.want and not self._tickets and not self.ready and len(lane.tickets) < window
-            if rows < 1 or lane.known >= lane.want + rows or (flow.busy and not flow.pace.largest):
-                break
-            if not awaited and not self._fits(flow, rows):
-                break
-            ticket = Ticket(lane.lap, lane.next, rows, flow)
-            try:
-                if feed is not None:
-                    ticket.count, size = _available(feed, lane.lap, lane.next, rows)
-                    ticket.last, ticket.total = size.final and lane.next + ticket.count >= size.known, size.known
-                below = feed and feed.mark(lane.lap, lane.next)  # also lets the input go of earlier rows
-                if not ticket.last and (not ticket.count or (ticket.count < rows and lane.tickets)):
-                    break
-                lane.belows.append((lane.next, below))
-                self._router.for_spool(ticket, spool, lane)
-            except OpError as error:
-                ticket.error, ticket.tasks, ticket.inputs = error, [], []
-            lane.next += ticket.count
-            lane.issued_all = ticket.last or ticket.error is not None
-            self.dispatcher.accept(ticket)
-            lane.tickets.append(ticket)
-            moved = True
+        for state in self._spool_laps[spool]:
+            if spool.laps.get(state.lap) is not state:
+                self._drop(state.tickets)
+            while state.tickets and not state.tickets[0].unfinished:
+                ticket, moved = state.tickets.popleft(), True
+                spool.absorb(state, ticket)
+                self.reports.list_bad_rows(ticket)
+                self.dispatcher.retire(ticket)
+                if state.final or state.error is not None:
+                    self._drop(state.tickets)
+        self._spool_laps[spool] = list(spool.laps.values())
         return moved
 
-    def _absorb(self, spool: Spool, lane: Lane, ticket: Ticket) -> None:
-        lane.error = ticket.error
-        position, extra, last = ticket.start + ticket.count, None, ticket.last
-        for task in ticket.inputs:
-            if lane.error is None:
-                spool.absorb(lane, task.handle, task.receipt)
-            if task.receipt.mark is not None:
-                (position, extra), last = task.receipt.mark, task.receipt.done
-        for fault in ticket.faults:
-            origin = self.plan.row_name(fault.tag) if fault.tag else ""
-            bad = BadRow(lane.lap.epoch, self.plan.step_name(fault.op, fault.step), origin, fault.message)
-            if len(self.bad_rows) < _MOST_BAD_ROWS and self.bad_rows.setdefault((lane.lap, fault.tag), bad) is bad:
-                mode = self.plan.settings.error_mode.name
-                log.warning("%s: %s failed on %s: %s", mode, bad.op, bad.origin, bad.cause)
-        if lane.error is None:
-            spool.end_ticket(lane, position, extra, last, max(ticket.total, position))
-        self.dispatcher.retire(ticket)
-        if lane.final or lane.error is not None:
-            self._drop(lane.tickets)
+    def _fill(self, spool: SpoolRouter) -> bool:
+        """Issue a spool's tickets until it is about a ticket ahead of what is wanted of it."""
+        state, load, moved = spool.current, spool.load, False
+        window = self.dispatcher.window if spool.upstream else DEPTH
+        while state is not None and state.takes_tickets and self._has_idle_replicas(load, window):
+            rows, missing = self._ticket_size(load), state.want - state.known
+            if spool.node.throttled:
+                rows = min(rows, missing - sum(ticket.count for ticket in state.tickets))
+            if rows < 1 or missing + rows <= 0:
+                break
+            urgent = missing > 0 and self._consumer_is_starving and len(state.tickets) < window
+            if not (urgent or self._fits_in_budget(load, rows)):
+                break
+            if (ticket := spool.issue(state, rows, self._builder)) is None:
+                break
+            self.dispatcher.accept(ticket)
+            moved = True
+        return moved

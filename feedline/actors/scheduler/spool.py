@@ -1,177 +1,275 @@
-"""The spool: holds the finished blocks of an op that changes the row count, and numbers their rows afresh."""
+"""The routers of the ops that the planner adds: a spool's holds blocks, and a count's holds a number."""
 
 import bisect
 import collections
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.actors.job import Receipt
+from feedline.actors.job import Combine, Given, Handle, Job, Report
+from feedline.actors.plan.spools import Count, Spool
+from feedline.actors.scheduler.tickets import Load, Task, TaskBuilder, Ticket, available
+from feedline.blocks.block import Block
 from feedline.blocks.columns import Rows
+from feedline.blocks.runs import by_run
 from feedline.common.errors import Fault, OpError
 from feedline.common.settings import ErrorSamplesMode
-from feedline.ops.base import ENDLESS, CannotMove, Lap, Mark, Op, Resume, Size, Stream
-
-if TYPE_CHECKING:
-    from feedline.actors.scheduler.tickets import Ticket
+from feedline.ops.base import Stream
+from feedline.ops.joins import Merge
+from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.router import CannotMove, Resume, Router, Unread
 
 # The share of bad rows is judged over at least this many rows, so that one early failure does not end a run.
 _FEWEST_JUDGED = 100
 
 
-class Piece(NamedTuple):
-    """Rows of one block. `rows` says which, where they are not all of them in order."""
+class HeldBlock(NamedTuple):
+    """A block that holds the spool's `count` positions from `start` on, as its `rows`, or else as all its rows."""
 
     start: int
     count: int  # type: ignore[assignment]
-    handle: Any
+    handle: Handle
     rows: np.ndarray | None
     nbytes: int
 
 
-class Checkpoint(NamedTuple):
-    """The output from `output` on can be made again from the input at `input`, restored to the mark `below`."""
+class RestartPoint(NamedTuple):
+    """A point from which a filter or a stream can start again. It is a spool's checkpoint.
 
-    output: int
-    input: int
-    extra: Mark
-    below: Mark
-    bad: int
+    To make the rows from position `output` on, restore the ops below to the checkpoint `below`, and feed the op from
+    their position `input`. `extra` is a stream's own state, and `bad` counts the rows skipped so far.
+    """
+
+    output: int = 0
+    input: int = 0
+    extra: Checkpoint = None
+    below: Checkpoint = None
+    bad: int = 0
 
 
 @dataclass
-class Lane:
-    """A spool's rows for one lap."""
+class SpoolLap:
+    """What a spool has of one lap. Tickets count the positions of its input; `known` and `want` count its own."""
 
     lap: Lap
-    next: int = 0  # the input position of the next ticket
-    opening: tuple[int, Mark] | None = (0, None)
+    restart_points: list[RestartPoint] = field(default_factory=lambda: [RestartPoint()])
+    # Tickets.
+    next_input: int = 0
+    opening: tuple[int, Checkpoint] | None = (0, None)  # for a stream, until its first ticket
+    tickets: collections.deque[Ticket] = field(default_factory=collections.deque)  # issued and not yet absorbed
+    input_checkpoints: list[tuple[int, Checkpoint]] = field(default_factory=list)  # at the starts of recent tickets
     issued_all: bool = False
-    tickets: collections.deque["Ticket"] = field(default_factory=collections.deque)
-    pieces: list[Piece] = field(default_factory=list)
-    checkpoints: list[Checkpoint] = field(default_factory=list)
-    belows: list[tuple[int, Mark]] = field(default_factory=list)  # the input's marks that a stream may rewind to
+    # Rows.
+    blocks: list[HeldBlock] = field(default_factory=list)
+    held_bytes: int = 0
     known: int = 0
     want: int = 0
     final: bool = False
-    error: Fault | Exception | None = None
-    held: int = 0  # bytes
+    error: Fault | Exception | None = None  # what stands in the place of row `known`
+    # Bad rows.
     bad: int = 0
-    holes: int = 0  # bad rows that wait for the next good one to replace them
-    last_good: Piece | None = None
-
-
-class Spool(Op):
-    """Shows a growing size, so that the same views work behind it as behind a source. `laps` holds its lanes."""
-
-    name = "spool"
-    eager = True  # whether it may run ahead of what is asked of it
-    laps: dict[Lap, Lane]
-
-    def describe(self) -> str:
-        return ""
+    unreplaced: int = 0  # those that wait for the next good row to replace them
+    last_good: HeldBlock | None = None
 
     @property
-    def stream(self) -> Stream | None:
-        return self.inputs[0] if isinstance(self.inputs[0], Stream) else None
+    def takes_tickets(self) -> bool:
+        return not (self.final or self.issued_all or self.error)
+
+    def append(self, block: HeldBlock) -> None:
+        self.blocks.append(block)
+        self.known += block.count
+        self.held_bytes += block.nbytes
+
+
+class SpoolRouter(Router[Spool], of=Spool):
+    """Reports a size that grows as blocks arrive, so that the same views work behind it as behind a source.
+
+    `size` records how many rows are wanted. The scheduler then calls `issue` for tickets, and `absorb` with each in
+    turn once it has finished. `release` lets go of the blocks that have been read.
+    """
+
+    def start(self) -> None:
+        self.laps: dict[Lap, SpoolLap] = self.per_lap()
+        self.load = Load()
+        below = self.inputs[0]
+        self._stream = below if isinstance(below.op, Stream) else None
+        # The router whose positions tickets count. A stream that is a source has none: its tickets ask for some rows.
+        self.upstream = below if self._stream is None else next(iter(below.inputs), None)
+        self._replacing = self.routing.settings.error_mode == ErrorSamplesMode.REPLACE
+
+    def _state(self, lap: Lap) -> SpoolLap:
+        return self.laps.get(lap) or self.laps.setdefault(lap, SpoolLap(lap))
 
     @property
-    def feed(self) -> Op | None:
-        """The op whose positions this spool's tickets count."""
-        return self.inputs[0] if self.stream is None else next(iter(self.stream.inputs), None)
-
-    def _lane(self, lap: Lap) -> Lane:
-        if lap not in self.laps:
-            self.laps[lap] = Lane(lap, checkpoints=[Checkpoint(0, 0, None, None, 0)])
-        return self.laps[lap]
+    def current(self) -> SpoolLap | None:
+        """The lap to work on. A later one is asked for only once an earlier one has given all that is needed of it."""
+        return self.laps[max(self.laps)] if self.laps else None
 
     def size(self, lap: Lap, want: int) -> Size:
-        if want >= ENDLESS // 2 and self.feed is not None and self.feed.size(lap, ENDLESS).known == ENDLESS:
+        if want >= ENDLESS // 2 and self.upstream is not None and self.upstream.size(lap, ENDLESS).known == ENDLESS:
             return Size(ENDLESS, False)
-        lane = self._lane(lap)
-        lane.want = max(lane.want, want)
-        return Size(lane.known, lane.final)
+        state = self._state(lap)
+        state.want = max(state.want, want)
+        return Size(state.known, state.final)
 
-    def release(self) -> None:
-        """Let go of all blocks. Marks still work."""
-        for lane in self.laps.values():
-            lane.pieces, lane.last_good = [], None
+    def blocking_error(self) -> Fault | Exception | None:
+        """The failure that stands where a row is wanted."""
+        return next((state.error for state in self.laps.values() if state.error and state.known < state.want), None)
 
-    def absorb(self, lane: Lane, handle: Any, receipt: Receipt) -> None:
-        """Take the next block."""
-        rows, count = None, receipt.rows
-        lane.bad += len(receipt.gaps)
-        if self.setup.settings.error_mode == ErrorSamplesMode.REPLACE and (lane.holes or receipt.gaps):
-            gaps = np.array([0] * lane.holes + list(receipt.gaps), np.int64)
-            lane.holes = int((gaps == count).sum())
+    # Filling.
+
+    def issue(self, state: SpoolLap, rows: int, builder: TaskBuilder) -> Ticket | None:
+        """The next ticket, of up to `rows` input rows. None if the input has none now, or too few to be worth one."""
+        ticket, upstream, below = Ticket(state.lap, state.next_input, rows, self.load), self.upstream, None
+        try:
+            if upstream is not None:
+                ticket.count, size = available(upstream, state.lap, ticket.start, rows)
+                ticket.last, ticket.input_size = size.final and ticket.start + ticket.count >= size.known, size.known
+                upstream.release(state.lap, ticket.start)
+                if not ticket.last and (not ticket.count or (ticket.count < rows and state.tickets)):
+                    return None
+                below = upstream.checkpoint(state.lap, ticket.start)
+            state.input_checkpoints.append((ticket.start, below))
+            if self._stream is not None:
+                builder.build_step(ticket, self._stream, state.opening)
+                state.opening = None
+            elif ticket.count:
+                builder.build(ticket, self.inputs[0])
+        except OpError as error:
+            ticket.error, ticket.tasks, ticket.inputs = error, [], []
+        state.next_input += ticket.count
+        state.issued_all = ticket.last or ticket.error is not None
+        state.tickets.append(ticket)
+        return ticket
+
+    def absorb(self, state: SpoolLap, ticket: Ticket) -> None:
+        """Take the blocks of the lap's oldest ticket, which has finished."""
+        state.error = ticket.error
+        position, extra, last = ticket.start + ticket.count, None, ticket.last
+        for task in ticket.inputs:
+            assert isinstance(task, Task)
+            if state.error is None:
+                self._take_block(state, task.handle, task.report)
+            if task.report.checkpoint is not None:
+                (position, extra), last = task.report.checkpoint, task.report.done
+        state.error = state.error or self._too_many_bad(state, max(ticket.input_size, position), last)
+        if state.error is None:
+            state.final = last
+            if last and state.unreplaced and (good := state.last_good) is not None and good.rows is not None:
+                count = state.unreplaced
+                state.append(good._replace(start=state.known, count=count, rows=good.rows.repeat(count)))
+            self._add_restart_point(state, position, extra)
+
+    def _take_block(self, state: SpoolLap, handle: Handle, report: Report) -> None:
+        rows, count = None, report.rows
+        state.bad += len(report.gaps)
+        if self._replacing and (state.unreplaced or report.gaps):  # each gap takes the good row after it once more
+            gaps = np.array([0] * state.unreplaced + list(report.gaps), np.int64)
+            state.unreplaced = int((gaps == count).sum())
             rows = np.sort(np.concatenate([np.arange(count), gaps[gaps < count]]))
             count = len(rows)
         if count:
-            self._append(lane, Piece(lane.known, count, handle, rows, receipt.nbytes))
-            lane.last_good = Piece(0, 1, handle, np.array([receipt.rows - 1]), 0)
-        lane.error = receipt.error
+            state.append(HeldBlock(state.known, count, handle, rows, report.nbytes))
+            if self._replacing:
+                state.last_good = HeldBlock(0, 1, handle, np.array([report.rows - 1]), 0)
+        state.error = report.error
 
-    def _append(self, lane: Lane, piece: Piece) -> None:
-        lane.pieces.append(piece)
-        lane.known += piece.count
-        lane.held += piece.nbytes
+    def _too_many_bad(self, state: SpoolLap, total: int, last: bool) -> OpError | None:
+        limit = self.routing.settings.error_limit
+        if state.bad <= limit * max(total, _FEWEST_JUDGED) and not (last and state.bad and not state.known):
+            return None
+        return OpError(
+            f"{self.inputs[0].op.title}: {state.bad} of {total} rows are bad, which is all of them or more than the "
+            f"limit of {limit:.0%}. iterator.bad_rows lists them; config.set_error_samples_limit sets the limit."
+        )
 
-    def end_ticket(self, lane: Lane, position: int, extra: Mark, last: bool, total: int) -> None:
-        """After a ticket's blocks: the rest can be made from input `position`. `total` is the input's known size."""
-        limit = self.setup.settings.error_limit
-        if lane.bad > limit * max(total, _FEWEST_JUDGED) or (last and lane.bad and not lane.known):
-            lane.error = OpError(
-                f"{self.inputs[0].title}: {lane.bad} of {total} rows are bad, which is all of them or more than the "
-                f"limit of {limit:.0%}. iterator.bad_rows lists them; config.set_error_samples_limit sets the limit."
-            )
-            return
-        lane.final = last
-        if last and lane.holes and (good := lane.last_good) is not None and good.rows is not None:
-            self._append(lane, good._replace(start=lane.known, count=lane.holes, rows=good.rows.repeat(lane.holes)))
-        del lane.belows[: max(0, bisect.bisect_right(lane.belows, position, key=lambda below: below[0]) - 1)]
-        checkpoint = Checkpoint(lane.known, position, extra, lane.belows[0][1], lane.bad)
-        if not lane.holes:
-            if len(lane.checkpoints) > 1 and lane.checkpoints[-1].output == lane.known:
-                lane.checkpoints.pop()
-            lane.checkpoints.append(checkpoint)
+    def _add_restart_point(self, state: SpoolLap, position: int, extra: Checkpoint) -> None:
+        """The rows after those that are known can be made from input `position`. A stream may lag its tickets."""
+        inputs, points = state.input_checkpoints, state.restart_points
+        del inputs[: max(0, bisect.bisect_right(inputs, position, key=lambda entry: entry[0]) - 1)]
+        if not state.unreplaced:
+            if len(points) > 1 and points[-1].output == state.known:
+                points.pop()
+            points.append(RestartPoint(state.known, position, extra, inputs[0][1], state.bad))
 
-    def locate(self, lap: Lap, positions: np.ndarray) -> tuple[list[tuple[Piece, Rows]], np.ndarray]:
-        """The pieces that hold some rows, with the rows in each, and the piece of each position."""
-        pieces = self.laps[lap].pieces
+    # Reading.
+
+    def held_rows(self, lap: Lap, positions: np.ndarray, inputs: list[Handle | Task]) -> tuple[Job, int]:
+        """Add the blocks that hold some rows to `inputs`. Returns the job that picks the rows, and their bytes."""
+        blocks = self.laps[lap].blocks
         low, high = (
-            bisect.bisect_right(pieces, int(end), key=lambda piece: piece.start)
+            bisect.bisect_right(blocks, int(end), key=lambda block: block.start)
             for end in (positions.min(), positions.max())
         )
-        pieces = pieces[low - 1 : high]
-        starts = [piece.start for piece in pieces]
-        used, sources = np.unique(np.searchsorted(starts, positions, "right") - 1, return_inverse=True)
-        groups = np.split(positions[np.argsort(sources, kind="stable")], np.cumsum(np.bincount(sources))[:-1])
-        found: list[tuple[Piece, Rows]] = []
-        for index, group in zip(used.tolist(), groups):
-            piece = pieces[index]
-            rows = group - piece.start if piece.rows is None else piece.rows[group - piece.start]
-            in_a_row = bool((np.diff(rows) == 1).all())
-            found.append((piece, slice(int(rows[0]), int(rows[-1]) + 1) if in_a_row else rows))
-        return found, sources
+        blocks = blocks[low - 1 : high]
+        groups, sources = by_run([block.start for block in blocks], positions)
+        pieces: list[tuple[int, Rows | None]] = []
+        nbytes = 0
+        for index, offsets in groups:
+            block = blocks[index]
+            picked = offsets if block.rows is None else block.rows[offsets]
+            rows = slice(int(picked[0]), int(picked[-1]) + 1) if (np.diff(picked) == 1).all() else picked
+            nbytes += block.nbytes * len(picked) // block.count
+            if isinstance(block.handle, Block):  # cut now, so that only these rows are sent to a worker
+                pieces.append((len(inputs), None))
+                inputs.append(block.handle.take(rows))
+            else:
+                pieces.append((len(inputs), rows))
+                inputs.append(block.handle)
+        if (sources[1:] >= sources[:-1]).all():
+            return Given(pieces), nbytes
+        return Combine(self.node.id, Merge(sources), [Given([piece]) for piece in pieces]), nbytes
 
-    def mark(self, lap: Lap, position: int) -> Mark:
-        lane = self._lane(lap)
-        passed = bisect.bisect_right(lane.pieces, position, key=lambda piece: piece.start + piece.count)
-        lane.held -= sum(piece.nbytes for piece in lane.pieces[:passed])
-        del lane.pieces[:passed]
+    # Saving, restoring and letting go.
+
+    def _restart_index(self, state: SpoolLap, position: int) -> int:
         # Under REPLACE the last rows of a lap may need the good row before them, so start at least one row early.
-        reach = position - (self.setup.settings.error_mode == ErrorSamplesMode.REPLACE)
-        del lane.checkpoints[: max(0, bisect.bisect_right(lane.checkpoints, reach, key=lambda c: c.output) - 1)]
-        return list(lane.checkpoints[0])
+        reach = position - self._replacing
+        return max(0, bisect.bisect_right(state.restart_points, reach, key=lambda point: point.output) - 1)
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
+    def checkpoint(self, lap: Lap, position: int) -> Checkpoint:
+        state = self.laps.get(lap) or SpoolLap(lap)
+        return list(state.restart_points[self._restart_index(state, position)])
+
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        title = self.inputs[0].op.title
         if resume.moved:
             raise CannotMove(
-                f"This state cannot move to another world size: what {self.inputs[0].title} gives depends on the "
+                f"This state cannot move to another world size: what {title} gives depends on the "
                 "rank's own rows. Use serve() to share one pipeline among the ranks."
             )
-        at = Checkpoint(*mark)
-        self.laps[lap] = Lane(lap, at.input, (at.input, at.extra), known=at.output, checkpoints=[at], bad=at.bad)
-        if self.feed is not None and at.below is not None:
-            self.feed.restore(lap, at.below, Resume(replay=self.inputs[0].title))
+        at = RestartPoint(*checkpoint)
+        self.laps[lap] = SpoolLap(lap, [at], at.input, (at.input, at.extra), known=at.output, bad=at.bad)
+        if self.upstream is not None and at.below is not None:
+            self.upstream.restore(lap, at.below, Resume(replay=title))
+
+    def release(self, lap: Lap, position: int) -> None:
+        state = self._state(lap)
+        passed = bisect.bisect_right(state.blocks, position, key=lambda block: block.start + block.count)
+        state.held_bytes -= sum(block.nbytes for block in state.blocks[:passed])
+        del state.blocks[:passed]
+        del state.restart_points[: self._restart_index(state, position)]
+
+    def drop_blocks(self) -> None:
+        """For a run that has ended. Checkpoints still work."""
+        for state in self.laps.values():
+            state.blocks, state.held_bytes, state.last_good = [], 0, None
+
+
+class CountRouter(Router[Count], of=Count):
+    """Wants all of its input, and lets go of each row as soon as it is known to exist."""
+
+    rows = 0  # so far, or `ENDLESS`
+
+    def size(self, lap: Lap, want: int) -> Size:
+        self.rows, final = self.inputs[0].size(lap, ENDLESS)
+        return Size(0, True) if final or self.rows >= ENDLESS else NOT_YET
+
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        return super().unread(lap, self.rows) if self.rows < ENDLESS else []
+
+
+def spools_of(routers: list[Router[Any]]) -> list[SpoolRouter]:
+    """The last first, since what it wants decides what the ones below it want."""
+    return [router for router in reversed(routers) if isinstance(router, SpoolRouter)]

@@ -4,48 +4,14 @@ import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from feedline.api.dataset import Dataset
 from feedline.api.pipeline_json.from_mindspore import Translator
 from feedline.api.pipeline_json.limits import LARGEST, TOO_DEEP, VERSION, require_shallow
 from feedline.api.pipeline_json.reading import Builder, wanted_objects
-from feedline.api.pipeline_json.writing import Likeness, Names, Summary, Writer
+from feedline.api.pipeline_json.writing import Likeness, Names, Summary, written
 from feedline.common.checks import Count, PathLike, checked
-from feedline.storage.disk_cache import write_then_rename
-
-
-def _replace(path: Path, text: str) -> None:
-    """An earlier file stays whole unless the new one is."""
-    if path.exists() and not path.is_file():  # a pipe or a terminal
-        path.write_text(text, "ascii")
-        return
-    path = path.resolve()
-    try:
-        with write_then_rename(path) as file:
-            file.write(text.encode("ascii"))
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-
-
-def written(dataset: Dataset, path: PathLike) -> tuple[dict[str, Any], str]:
-    """A pipeline as a JSON value and as text, which is also stored if there is a path."""
-    try:
-        document = {"version": VERSION, **Writer().node(dataset)}
-        require_shallow(document)
-    except (ValueError, RecursionError) as error:
-        reason = TOO_DEEP if isinstance(error, RecursionError) else error
-        raise ValueError(f"serialize: the pipeline cannot be written: {reason}") from None
-    text = json.dumps(document, indent=2)
-    if len(text) >= LARGEST:
-        raise ValueError(
-            f"serialize: the pipeline takes over {LARGEST >> 20} MiB, with the arrays and tables that it holds. "
-            "Store the rows with save(), and write a pipeline that reads them."
-        )
-    if path:
-        _replace(Path(path), text + "\n")
-    return document, text
 
 
 @checked

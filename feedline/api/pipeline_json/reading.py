@@ -6,14 +6,13 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import feedline
-from feedline.api.combined import ConcatDataset
-from feedline.api.dataset import Dataset
+from feedline.api.dataset import ConcatDataset, Dataset
 from feedline.api.pipeline import RECORDED
 from feedline.api.pipeline_json.tags import untagged
 from feedline.api.pipeline_json.writing import op_type
 from feedline.common import settings
 from feedline.common.checks import Count, check, hints_of
+from feedline.ops.extensions import DECLARED
 from feedline.ops.ordering.samplers import BaseSampler
 from feedline.ops.transform import REGISTRY
 
@@ -96,13 +95,22 @@ def _fitted(arguments: dict[str, Any], owner: Any) -> dict[str, Any]:
     return fitted
 
 
+def _descendants(kind: type) -> list[Any]:
+    children: list[type] = kind.__subclasses__()
+    return [one for child in children for one in (child, *_descendants(child))]
+
+
+def _is_public_sampler(kind: type[BaseSampler]) -> bool:
+    return kind.__module__ == BaseSampler.__module__ and not kind._user_code
+
+
 class Builder:
     def __init__(self, objects: Mapping[str, Any]) -> None:
         self.objects = objects
         self.calls = {op_type(name): name for name in (*RECORDED, "concat", "split")}
         self.transforms = transforms()
-        kinds = {name: kind for name, kind in vars(feedline).items() if isinstance(kind, type)}
-        self.samplers = {n: kind for n, kind in kinds.items() if issubclass(kind, BaseSampler) and not kind._user_code}
+        self.samplers = {kind.__name__: kind for kind in _descendants(BaseSampler) if _is_public_sampler(kind)}
+        self.sources = {one.__name__: one for one in _descendants(Dataset) if one.__module__.startswith("feedline.")}
 
     def node(self, node: Any) -> Dataset:
         inputs = [self.node(child) for child in children_of(node)]
@@ -129,7 +137,7 @@ class Builder:
         if name == "split":
             part = check("Split", "part", arguments.pop("part"), Count)
             return inputs[0].split(**arguments)[part]
-        maker = getattr(feedline if is_source else inputs[0], name)
+        maker = self.sources[name] if is_source else getattr(inputs[0], name)
         return maker(**_fitted(arguments, RECORDED[name]))
 
     def transform(self, written: dict[str, Any]) -> Any:
@@ -140,6 +148,18 @@ class Builder:
             arguments = self.fields(written.get("tensor_op_params") or {})
             with _as_written(arguments):
                 return kind(**_fitted(arguments, kind))
+
+    def custom(self, name: str, arguments: dict[str, Any]) -> Any:
+        """A source or a transform from outside, whose class the program must have defined or imported by now.
+
+        A script's classes are in `__main__`, and in another module once it is imported, so a unique name will do too.
+        """
+        short = str(name).rpartition(":")[2]
+        found = [DECLARED[name]] if name in DECLARED else [one for one in DECLARED.values() if one.__name__ == short]
+        if len(found) != 1:
+            raise Invalid(f"it uses the class {name!r:.80}. Loading imports nothing, so import that first.")
+        with blaming(short):
+            return found[0](**_fitted(self.fields(arguments), found[0]))
 
     def sampler(self, written: dict[str, Any]) -> BaseSampler:
         name, arguments = written["sampler_name"], self.fields(written, but=("sampler_name", "child_sampler"))
@@ -167,5 +187,7 @@ class Builder:
         if "sampler_name" in value:
             return self.sampler(value)
         if len(value) == 1 and (tag := str(next(iter(value)))).startswith("$"):
+            if tag == "$custom":
+                return self.custom(*value[tag])
             return self.objects[value[tag]] if tag == "$python" else untagged(tag, value[tag], self.value)
         return self.fields(value)

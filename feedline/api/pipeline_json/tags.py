@@ -92,7 +92,8 @@ def tagged(value: Any, inner: Convert) -> dict[str, Any] | None:
     if isinstance(value, Schema):
         return {"$schema": {"columns": [dict(column) for column in value.columns], "numRows": value.num_rows}}
     if isinstance(value, DatasetCache):
-        return {"$cache": {"session_id": value.session_id, "size": value.size, "spilling": value.spilling}}
+        version = {} if value.version is None else {"version": value.version}
+        return {"$cache": {"session_id": value.session_id, "size": value.size, "spilling": value.spilling, **version}}
     return None
 
 

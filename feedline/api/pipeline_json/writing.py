@@ -8,18 +8,20 @@ import os
 import types
 import typing
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from feedline.api.combined import ConcatDataset
-from feedline.api.pipeline import RECORDED, Call, Node
+from feedline.api.pipeline import RECORDED, Call, Pipeline
+from feedline.api.pipeline_json.limits import LARGEST, TOO_DEEP, VERSION, require_shallow
 from feedline.api.pipeline_json.tags import own_classes, tagged
-from feedline.common.checks import DISTINCT, hints_of
+from feedline.common.checks import DISTINCT, PathLike, hints_of
+from feedline.ops.extensions import Declared, declared_name
 from feedline.ops.ordering.samplers import BaseSampler
-from feedline.ops.ordering.views import Zip
 from feedline.ops.signature import signature
 from feedline.ops.transform import REGISTRY, Transform, function_name
+from feedline.storage.disk_cache import write_then_rename
 
 _MARKS = ("tensor_op_name", "sampler_name")  # the keys that make an object a transform or a sampler
 _LONGEST_SHOWN = 400
@@ -50,17 +52,9 @@ class Names:
             namesakes.append(value)
         return f"{name}#{index + 1}" if index else name
 
-
-def _call_of(dataset: Node) -> Call | None:
-    if dataset._call is not None:
-        return dataset._call
-    return (
-        Call("concat", {})
-        if isinstance(dataset, ConcatDataset)
-        else Call("zip", {})
-        if type(dataset._op) is Zip
-        else None
-    )
+    def objects(self) -> dict[str, Any]:
+        """Each that has been named, by its name."""
+        return {self.of(value): value for namesakes in self._named.values() for value in namesakes}
 
 
 def _takes_names(hint: Any) -> bool:
@@ -90,8 +84,8 @@ class Writer:
     def __init__(self) -> None:
         self.names = Names()
 
-    def node(self, dataset: Node) -> dict[str, Any]:
-        while (call := _call_of(dataset)) is None:  # one call may add several ops, and the last has the record
+    def node(self, dataset: Pipeline) -> dict[str, Any]:
+        while (call := dataset._call) is None:  # one call may add several ops, and the last has the record
             if not dataset._inputs:
                 raise TypeError(f"{type(dataset).__name__} is not a built-in source.")
             dataset = dataset._inputs[0]
@@ -103,7 +97,7 @@ class Writer:
         node |= _orientation(step.transform for step in steps)
         return node | self._later_samplers(dataset) | {"children": children}
 
-    def _later_samplers(self, dataset: Node) -> dict[str, Any]:
+    def _later_samplers(self, dataset: Pipeline) -> dict[str, Any]:
         """What `use_sampler` and `add_sampler` have done to the dataset."""
         now, first = getattr(dataset, "_sampler", None), getattr(dataset, "_first_sampler", None)
         if now is None or now is first:
@@ -150,6 +144,8 @@ class Writer:
             return os.fsdecode(value)
         if isinstance(value, BaseSampler):
             return self.sampler(value)
+        if isinstance(value, Declared):
+            return {"$custom": [declared_name(kind), self.fields(value._arguments())]}
         if kind in REGISTRY:
             return self.transform(value)
         return tagged(value, self.value) or self.python(value)
@@ -182,3 +178,35 @@ class Likeness(Summary):
 
     def value(self, value: Any) -> Any:
         return super().value(list(value) if self._within and isinstance(value, tuple) else value)
+
+
+def _replace(path: Path, text: str) -> None:
+    """An earlier file stays whole unless the new one is."""
+    if path.exists() and not path.is_file():  # a pipe or a terminal
+        path.write_text(text, "ascii")
+        return
+    path = path.resolve()
+    try:
+        with write_then_rename(path) as file:
+            file.write(text.encode("ascii"))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def written(dataset: Pipeline, path: PathLike) -> tuple[dict[str, Any], str]:
+    """A pipeline as a JSON value and as text, which is also stored if there is a path."""
+    try:
+        document = {"version": VERSION, **Writer().node(dataset)}
+        require_shallow(document)
+    except (ValueError, RecursionError) as error:
+        reason = TOO_DEEP if isinstance(error, RecursionError) else error
+        raise ValueError(f"serialize: the pipeline cannot be written: {reason}") from None
+    text = json.dumps(document, indent=2)
+    if len(text) >= LARGEST:
+        raise ValueError(
+            f"serialize: the pipeline takes over {LARGEST >> 20} MiB, with the arrays and tables that it holds. "
+            "Store the rows with save(), and write a pipeline that reads them."
+        )
+    if path:
+        _replace(Path(path), text + "\n")
+    return document, text

@@ -4,14 +4,16 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from feedline.api.cache import DatasetCache
+from feedline.api.dataset import SourceDataset
 from feedline.api.pipeline import recorded
-from feedline.api.sources.arguments import SamplerLike, SourceDataset, choose_sampler
+from feedline.api.sources.arguments import SamplerLike, choose_sampler
 from feedline.api.sources.image_folder import decoding
 from feedline.common.checks import INT32_MAX, Count, Name, PathLike, Positive, Rule, between
 from feedline.ops.formats.coco import Coco
 from feedline.ops.formats.manifest import Manifest
 from feedline.ops.formats.voc import DecodeMask, VocDetection, VocSegmentation
-from feedline.ops.maps import Apply, Step
+from feedline.ops.maps import Apply
+from feedline.ops.steps import Step
 from feedline.storage.paths import find_file, find_folder
 
 _MANIFEST_USAGE = Rule(lambda x: x in ("train", "eval", "inference"), 'be "train", "eval" or "inference"', RuntimeError)

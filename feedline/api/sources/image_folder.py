@@ -4,11 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from feedline.api.cache import DatasetCache
+from feedline.api.dataset import SourceDataset
 from feedline.api.pipeline import recorded
-from feedline.api.sources.arguments import SamplerLike, SourceDataset, choose_sampler
+from feedline.api.sources.arguments import SamplerLike, choose_sampler
 from feedline.common.checks import INT32_MAX, Count, Name, PathLike, Positive, between
 from feedline.ops.formats.image_folder import IMAGE_EXTENSIONS, ImageFolder, Listing
-from feedline.ops.maps import Apply, Step
+from feedline.ops.maps import Apply
+from feedline.ops.steps import Step
 from feedline.ops.transforms.vision.decode import Decode
 from feedline.storage.paths import find_folder
 

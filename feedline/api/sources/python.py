@@ -7,13 +7,15 @@ from typing import Annotated, Any
 import numpy as np
 
 from feedline.api.cache import DatasetCache
+from feedline.api.dataset import SourceDataset
 from feedline.api.pipeline import recorded
-from feedline.api.sources.arguments import SamplerLike, SourceDataset, choose_sampler
+from feedline.api.sources.arguments import SamplerLike, choose_sampler
 from feedline.blocks import values
 from feedline.common import settings
 from feedline.common.checks import NOT_EMPTY, Count, Names, PathLike, Positive, as_dtype, as_names, length
 from feedline.ops.base import Op
-from feedline.ops.batching.batch import PerBatch, SampledBatch
+from feedline.ops.batching.batch import SampledBatch
+from feedline.ops.batching.per_batch import PerBatch
 from feedline.ops.ordering.samplers import PKSampler, SequentialSampler
 from feedline.ops.schema import Schema, as_schema, type_name
 from feedline.ops.sources.arrays import Arrays, FakeImages, Made, as_column
@@ -53,6 +55,8 @@ class GeneratorDataset(SourceDataset):
     column. A random-access source is shuffled unless `shuffle=False`, and is read in worker processes if
     `num_parallel_workers` is above 1; `python_multiprocessing=False` makes those threads. Any other source is read by
     one thread in order, and `shuffle=True` mixes it within windows of 1,024 rows.
+
+    With `cache`, the source must give the same row for an index every time, and an iterable the same rows.
     """
 
     @recorded
@@ -72,6 +76,8 @@ class GeneratorDataset(SourceDataset):
         max_rowsize: int | None = None,
         batch_sampler: Iterable[Iterable[int]] | None = None,
         collate_fn: Callable[..., Any] | None = None,
+        *,
+        cache: DatasetCache | None = None,
     ) -> None:
         name, indexed = "GeneratorDataset", _is_indexed(source)
         if not (indexed or callable(source) or isinstance(source, Iterable)):
@@ -92,13 +98,13 @@ class GeneratorDataset(SourceDataset):
         if batch_sampler is not None:
             if any(given is not None for given in (sampler, shuffle, num_samples, num_shards, shard_id)):
                 raise ValueError(f"{name}: batch_sampler excludes sampler, shuffle, num_samples and sharding.")
-            batch = SampledBatch(list(batch_sampler) if isinstance(batch_sampler, Iterator) else batch_sampler)
-            batch.listed, shuffle = None if collate_fn is None else (), False
+            lists = list(batch_sampler) if isinstance(batch_sampler, Iterator) else batch_sampler
+            batch, shuffle = SampledBatch(lists, listed=None if collate_fn is None else ()), False
             batching = [batch] if collate_fn is None else [batch, PerBatch(collate_fn, (), (), processes, True)]
         elif collate_fn is not None:
             raise ValueError(f"{name}: collate_fn needs batch_sampler.")
         chosen = choose_sampler(name, sampler, shuffle, num_samples, num_shards, shard_id, ValueError)
-        super().__init__(op, chosen, workers, batching)
+        super().__init__(op, chosen, workers, cache=cache, batching=batching)
 
 
 class NumpySlicesDataset(SourceDataset):
@@ -118,6 +124,8 @@ class NumpySlicesDataset(SourceDataset):
         sampler: SamplerLike | None = None,
         num_shards: Positive | None = None,
         shard_id: int | None = None,
+        *,
+        cache: DatasetCache | None = None,
     ) -> None:
         name = "NumpySlicesDataset"
         parts = list(data.values()) if isinstance(data, Mapping) else list(data) if isinstance(data, tuple) else [data]
@@ -133,7 +141,7 @@ class NumpySlicesDataset(SourceDataset):
             raise ValueError(f"{name}: there are {len(names)} column_names for {len(parts)} columns.")
         chosen = choose_sampler(name, sampler, shuffle, num_samples, num_shards, shard_id, ValueError)
         workers = None if num_parallel_workers == 1 else num_parallel_workers
-        super().__init__(Arrays(name, dict(zip(names, map(as_column, parts)))), chosen, workers)
+        super().__init__(Arrays(name, dict(zip(names, map(as_column, parts)))), chosen, workers, cache=cache)
 
 
 class PaddedDataset(SourceDataset):
@@ -145,8 +153,7 @@ class PaddedDataset(SourceDataset):
         if not names or any(sample.keys() != padded_samples[0].keys() for sample in padded_samples):
             raise ValueError("PaddedDataset: every sample needs the same columns, and at least one.")
         op = Arrays("PaddedDataset", {n: [values.as_value(sample[n]) for sample in padded_samples] for n in names})
-        op.padding = True
-        super().__init__(op, SequentialSampler())
+        super().__init__(op.replace(padding=True), SequentialSampler())
 
 
 class RandomDataset(SourceDataset):

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Literal
 
 from feedline.api.cache import DatasetCache
+from feedline.api.dataset import SourceDataset
 from feedline.api.pipeline import recorded
-from feedline.api.sources.arguments import SamplerLike, SourceDataset, choose_sampler
+from feedline.api.sources.arguments import SamplerLike, choose_sampler
 from feedline.common.checks import Count, PathLike, Positive
 from feedline.ops.formats.small_images import Part, SmallImages, load_cifar, load_mnist
 from feedline.storage.paths import Location, find_folder

@@ -1,24 +1,29 @@
-"""Batching: `batch`, with a fixed or a computed size, and `per_batch_map`."""
+"""`batch` and `padded_batch`: with a fixed size, with a size from a function, or by a batch sampler."""
 
+import collections
+import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from feedline.blocks import columns, values
+from feedline.blocks import columns
 from feedline.blocks.block import Block
-from feedline.blocks.keys import Rng
 from feedline.common.errors import OpError, user_frames
-from feedline.ops.base import ENDLESS, CannotMove, Home, Lap, Mark, Part, Resume, Route, Size, View
+from feedline.ops.base import RunsIn, View
 from feedline.ops.batching.padding import PaddedGroup, PadInfo
-from feedline.ops.context import Context
 from feedline.ops.joins import Group
-from feedline.ops.maps import ColumnMap, require_columns
+from feedline.ops.maps import require_columns
 from feedline.ops.ordering.samplers import as_indices, require_in_range
+from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.router import CannotMove, Part, Resume, Route, Router, Unread
 from feedline.ops.transform import function_name
+from feedline.ops.user_objects import pass_epoch_to, scratch_copy
 
-_INFO = "\0batch"
+BATCH_NUMBER = "\0batch"  # the hidden column through which `PerBatch` learns each batch's number
+_BEHIND = 0  # as the batch size in a checkpoint: it is of an earlier batch than the one asked for
 
 
 class BatchInfo:
@@ -46,7 +51,7 @@ class _Listed(Group):
 
     def __call__(self, blocks: list[Block]) -> Block:
         block = super().__call__(blocks)
-        return block.with_columns({**block.columns, _INFO: self.numbers[: len(block)]})
+        return block.with_columns({**block.columns, BATCH_NUMBER: self.numbers[: len(block)]})
 
 
 def _runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -57,77 +62,102 @@ def _runs(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 class Batch(View):
-    """Batches of one size. `laps` holds a batch's number and its first row, from which the later ones follow."""
+    """Batches of `rows` rows. With `pad` they are padded; `listed` are the columns that a `PerBatch` takes as lists."""
 
     name = "batch"
-    joins = True
+    joins = batches = True
     pad: PadInfo | None = None
-    listed: Sequence[str] | None = None  # the columns that a `PerBatch` takes; empty for all
+    listed: Sequence[str] | None = None  # empty for all
 
     def __init__(self, rows: int, drop_remainder: bool) -> None:
-        self.rows, self.drop_remainder = rows, drop_remainder
+        self.batch_rows: int = rows
+        self.drop_remainder = drop_remainder
 
     @property
-    def plain(self) -> bool:
+    def stacks(self) -> bool:  # type: ignore[override]
         return self.pad is None and self.listed is None
 
     def describe(self) -> str:
-        return f"{self.name}({self.rows})"
+        return f"{self.name}({self.batch_rows})"
 
     def identity(self) -> Any:
         return self.drop_remainder, self.pad
 
-    def columns(self) -> list[str]:
-        present = self.inputs[0].columns()
-        require_columns(self, list(self.pad or ()), present)
-        return present
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        require_columns(self, list(self.pad or ()), inputs[0])
+        return inputs[0]
 
-    def _start(self, lap: Lap, batch: Any) -> Any:
-        first, row = self.laps.get(lap, (0, 0))
-        return row + (batch - first) * self.rows
 
-    def size(self, lap: Lap, want: int) -> Size:
-        first, row = self.laps.get(lap, (0, 0))
-        known, final = self.inputs[0].size(lap, min(self._start(lap, max(want, first)), ENDLESS))
-        if known == ENDLESS:
-            return Size(ENDLESS, False)
-        whole, rest = divmod(max(0, known - row), self.rows)
-        return Size(first + whole + bool(rest and final and not self.drop_remainder), final)
+BatchT = TypeVar("BatchT", bound=Batch)
 
-    def _spans(self, lap: Lap, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._start(lap, positions), self._start(lap, positions + 1)
 
-    def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        starts, ends = self._spans(lap, positions)
+class _GroupingRouter(Router[BatchT]):
+    def group(self, sizes: np.ndarray, positions: np.ndarray) -> Group:
+        """The join that makes the batches at `positions` from runs of rows."""
+        op, node = self.op, self.node.id
+        if op.listed is not None:
+            return _Listed(node, sizes, op.listed, positions)
+        return Group(node, sizes) if op.pad is None else PaddedGroup(node, sizes, op.pad)
+
+    def consecutive(self, lap: Lap, positions: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Route:
+        """The route for batches of the input rows from `starts` to `ends`, or to the input's end."""
         sizes = np.minimum(ends, self.inputs[0].size(lap, int(ends.max())).known) - starts
         return Route([Part(self.inputs[0], lap, _runs(starts, sizes))], self.group(sizes, positions))
 
-    def group(self, sizes: np.ndarray, positions: np.ndarray) -> Group:
-        if self.listed is not None:
-            return _Listed(self.id, sizes, self.listed, positions)
-        return Group(self.id, sizes) if self.pad is None else PaddedGroup(self.id, sizes, self.pad)
-
-    def mark(self, lap: Lap, position: int) -> Mark:
-        row = self._start(lap, position)
+    def within_input(self, lap: Lap, row: int) -> int:
         known, final = self.inputs[0].size(lap, row)
-        row = min(row, known) if final else row
-        return [position, row, self.rows, self.inputs[0].mark(lap, row)]
+        return min(row, known) if final else row
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        position, row, rows, below = mark
-        if rows != self.rows and resume.replay:
+    def restore_input(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> tuple[int, int]:
+        """Returns the number and the first row of the batch that a checkpoint stands at."""
+        position, row, saved, below = checkpoint
+        rows = self.op.batch_rows
+        if saved == _BEHIND and rows > 0:
+            raise CannotMove(f"This state was saved with computed batch sizes, and cannot move to {self.op.title}.")
+        if saved not in (rows, _BEHIND) and resume.replay:
             raise CannotMove(
-                f"This state was saved with batches of {rows}, and cannot move to {self.rows}: "
-                f"{resume.replay} follows {self.title} and has read part of its input."
+                f"This state was saved with batches of {saved}, and cannot move to {rows}: "
+                f"{resume.replay} follows {self.op.title} and has read part of its input."
             )
-        self.laps[lap] = (position, row)
-        super().restore(lap, below, resume.renumbered(self))
+        self.inputs[0].restore(lap, below, resume.renumbered(self.op))
+        return position, row
+
+
+class _BatchRouter(_GroupingRouter[Batch], of=Batch):
+    def start(self) -> None:
+        # A batch's number and its first row, from which the later ones follow. It is (0, 0) unless the lap was resumed
+        # with another batch size: after 3 batches of 4, batches of 8 go on from (3, 12).
+        self._anchors: dict[Lap, tuple[int, int]] = self.per_lap()
+
+    def _first_row(self, lap: Lap, batch: Any) -> Any:
+        first, row = self._anchors.get(lap, (0, 0))
+        return row + (batch - first) * self.op.batch_rows
+
+    def size(self, lap: Lap, want: int) -> Size:
+        first, row = self._anchors.get(lap, (0, 0))
+        known, final = self.inputs[0].size(lap, min(self._first_row(lap, max(want, first)), ENDLESS))
+        if known == ENDLESS:
+            return Size(ENDLESS, False)
+        whole, rest = divmod(max(0, known - row), self.op.batch_rows)
+        return Size(first + whole + bool(rest and final and not self.op.drop_remainder), final)
+
+    def route(self, lap: Lap, positions: np.ndarray) -> Route:
+        return self.consecutive(lap, positions, self._first_row(lap, positions), self._first_row(lap, positions + 1))
+
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        return super().unread(lap, self.within_input(lap, self._first_row(lap, position)))
+
+    def own_checkpoint(self, lap: Lap, position: int, inputs: list[Checkpoint]) -> Checkpoint:
+        return [position, self.within_input(lap, self._first_row(lap, position)), self.op.batch_rows, inputs[0]]
+
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        self._anchors[lap] = self.restore_input(lap, checkpoint, resume)
 
 
 class ComputedBatch(Batch):
-    """Batches whose sizes a function gives. `laps` holds a batch's number and the first rows from that batch on."""
+    """Batches whose sizes a function of the user's gives."""
 
-    home = Home.CALLER
+    runs_in = RunsIn.TRAINER
     user_code = True
 
     def __init__(self, function: Callable[[BatchInfo], int], drop_remainder: bool) -> None:
@@ -137,7 +167,10 @@ class ComputedBatch(Batch):
     def describe(self) -> str:
         return f"{self.name}({function_name(self.function)})"
 
-    def _ask(self, batch: int, epoch: int) -> int:
+    def functions(self) -> list[Any]:
+        return [self.function]
+
+    def rows_of(self, batch: int, epoch: int) -> int:
         try:
             rows = self.function(BatchInfo(batch, epoch))
         except Exception as error:
@@ -147,131 +180,143 @@ class ComputedBatch(Batch):
             raise OpError(f"{self.title}: batch_size must return a positive int, got {rows!r} for batch {batch}.")
         return int(rows)
 
+
+@dataclass
+class _Edges:
+    """Where the computed batches of a lap start, as far as is known. Sizes 2 and 3 give the starts 0, 2 and 5."""
+
+    first: int = 0  # the number of the batch at `starts[0]`
+    starts: list[int] = field(default_factory=lambda: [0])
+    answers: collections.deque[int] = field(default_factory=collections.deque)  # later sizes, from the helper thread
+    asking: Future[None] | None = None
+
+    @property
+    def count(self) -> int:
+        """The number of batches whose ends are known."""
+        return self.first + len(self.starts) - 1
+
+
+class _ComputedBatchRouter(_GroupingRouter[ComputedBatch], of=ComputedBatch):
+    def start(self) -> None:
+        self._edges: dict[Lap, _Edges] = self.per_lap()
+
+    def _ask(self, edges: _Edges, epoch: int, batch: int, row: int, batches: int, rows: int) -> None:
+        """Call the function in order, from `batch` at `row`, until there are `batches` or they cover `rows`."""
+        while batch < batches and row < rows:
+            edges.answers.append(size := self.op.rows_of(batch, epoch))
+            batch, row = batch + 1, row + size
+
+    def _extend(self, lap: Lap, edges: _Edges, batches: int, rows: int) -> bool:
+        """Find the end of one more batch. Returns False if the function has yet to give it."""
+        while True:
+            idle = edges.asking is None or edges.asking.done()  # read first: once it is done, all its answers are in
+            if edges.answers:
+                break
+            if not idle:
+                return False
+            if edges.asking is not None:
+                edges.asking.result()  # raises what the function raised for this batch
+            ask = functools.partial(self._ask, edges, lap.epoch, edges.count, edges.starts[-1], batches, rows)
+            edges.asking = self.routing.submit(self.op.title, ask)
+        edges.starts.append(edges.starts[-1] + edges.answers.popleft())
+        return True
+
     def size(self, lap: Lap, want: int) -> Size:
-        first, starts = self.laps.setdefault(lap, (0, [0]))
+        edges = self._edges.setdefault(lap, _Edges())
         if want >= ENDLESS // 2 and self.inputs[0].size(lap, ENDLESS).known == ENDLESS:
             return Size(ENDLESS, False)
         while True:
-            count = first + len(starts) - 1
-            known, final = self.inputs[0].size(lap, starts[-1] + (count < want))
-            if known < starts[-1]:
-                short = final and not self.drop_remainder
-                return Size(max(first, count - (not short)), final)
-            if known == starts[-1] or count >= want:
-                return Size(count, final and known == starts[-1])
-            starts.append(starts[-1] + self._ask(count, lap.epoch))
+            count, end = edges.count, edges.starts[-1]
+            known, final = self.inputs[0].size(lap, end + (count < want))
+            if known < end:  # only the last batch can be short, unless a restarted input has yet to catch up
+                whole = edges.first + max(0, int(np.searchsorted(edges.starts, known, "right")) - 1)
+                short = final and not self.op.drop_remainder and known > edges.starts[whole - edges.first]
+                return Size(whole + short, final)
+            if known == end or count >= want or not self._extend(lap, edges, want, known):
+                return Size(count, final and known == end)
 
-    def _start(self, lap: Lap, batch: Any) -> Any:
-        self.size(lap, batch)
-        first, starts = self.laps[lap]
-        done = min(batch - first, len(starts) - 1)
-        row = starts[done]
-        for later in range(first + done, batch):  # only while a restarted input has yet to catch up
-            row += self._ask(later, lap.epoch)
-        self.laps[lap] = (batch, [row, *starts[done + 1 :]])
-        return row
+    def route(self, lap: Lap, positions: np.ndarray) -> Route:
+        edges = self._edges[lap]
+        bounds = np.array([edges.starts[i : i + 2] for i in (positions - edges.first).tolist()])
+        return self.consecutive(lap, positions, bounds[:, 0], bounds[:, 1])
 
-    def _spans(self, lap: Lap, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        self.size(lap, int(positions.max()) + 1)
-        first, starts = self.laps[lap]
-        edges = np.array([starts[i : i + 2] for i in (positions - first).tolist()])
-        return edges[:, 0], edges[:, 1]
+    def _latest_known(self, lap: Lap, position: int) -> tuple[int, int]:
+        """The batch at `position` and its first row, or if that is not yet known the last batch that is."""
+        edges = self._edges.setdefault(lap, _Edges())
+        self.size(lap, position)
+        batch = min(position, edges.count)
+        return batch, self.within_input(lap, edges.starts[batch - edges.first])
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        super().restore(lap, mark, resume)
-        self.laps[lap] = (mark[0], [mark[1]])
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        return super().unread(lap, self._latest_known(lap, position)[1])
+
+    def checkpoint(self, lap: Lap, position: int) -> Checkpoint:
+        batch, row = self._latest_known(lap, position)
+        return [batch, row, -1 if batch == position else _BEHIND, self.inputs[0].checkpoint(lap, row)]
+
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        batch, row = self.restore_input(lap, checkpoint, resume)
+        self._edges[lap] = _Edges(batch, [row])
+
+    def release(self, lap: Lap, position: int) -> None:
+        batch, row = self._latest_known(lap, position)
+        edges = self._edges[lap]
+        del edges.starts[: batch - edges.first]
+        edges.first = batch
+        self.inputs[0].release(lap, row)
 
 
 class SampledBatch(Batch):
-    """Batches whose rows an iterable of index lists names. `laps` holds each lap's lists."""
+    """Batches whose rows an iterable of index lists names."""
 
     name = "batch_sampler"
-    home = Home.CALLER
+    runs_in = RunsIn.TRAINER
     user_code = True
 
-    def __init__(self, batches: Iterable[Iterable[int]]) -> None:
+    def __init__(self, sampler: Iterable[Iterable[int]], listed: Sequence[str] | None) -> None:
         super().__init__(-1, False)
-        self.batches = batches
+        self.sampler, self.listed = sampler, listed
 
     def describe(self) -> str:
         return self.name
 
-    def _lists(self, lap: Lap) -> list[np.ndarray]:
-        if self.streamed:
-            raise OpError(f"{self.title} names rows by index, so they cannot be skipped or replaced.")
-        if lap not in self.laps:
-            rows = self.inputs[0].size(lap, ENDLESS).known
-            try:
-                lists = [require_in_range(self.name, as_indices(self.name, one), rows) for one in self.batches]
-                if not all(map(len, lists)):
-                    raise ValueError("it gave an empty batch.")
-            except Exception as error:
-                raise OpError(f"{self.title} failed: {error}") from error
-            self.laps[lap] = lists
-        return self.laps[lap]
+    def unobserved(self) -> Self:
+        return self.replace(sampler=scratch_copy(self.sampler))
+
+    def set_epoch(self, epoch: int) -> None:
+        inner = getattr(self.sampler, "sampler", None)  # PyTorch's BatchSampler leaves the order to this one
+        pass_epoch_to(self.sampler if hasattr(self.sampler, "set_epoch") else inner, epoch)
+
+    def lists(self, rows: int) -> list[np.ndarray]:
+        """Iterate the sampler once, over an input of this many rows."""
+        try:
+            lists = [require_in_range(self.name, as_indices(self.name, one), rows) for one in self.sampler]
+            if not all(map(len, lists)):
+                raise ValueError("it gave an empty batch.")
+        except Exception as error:
+            raise OpError(f"{self.title} failed: {error}") from error
+        return lists
+
+
+class _SampledBatchRouter(_GroupingRouter[SampledBatch], of=SampledBatch):
+    def _lists(self, lap: Lap) -> list[np.ndarray] | None:
+        if self.node.streamed:
+            raise OpError(f"{self.op.title} names rows by index, so they cannot be skipped or replaced.")
+        rows, final = self.inputs[0].size(lap, ENDLESS)
+        return self.in_background(lap, lambda: self.op.lists(rows)) if final else None
 
     def size(self, lap: Lap, want: int) -> Size:
-        return Size(len(self._lists(lap)), True)
+        return NOT_YET if (lists := self._lists(lap)) is None else Size(len(lists), True)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        lists = [self._lists(lap)[i] for i in positions.tolist()]
+        every = self._lists(lap)
+        assert every is not None
+        lists = [every[i] for i in positions.tolist()]
         sizes = np.array([len(one) for one in lists])
         return Route([Part(self.inputs[0], lap, np.concatenate(lists))], self.group(sizes, positions))
 
-    def mark(self, lap: Lap, position: int) -> Mark:
-        return None
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        return []
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
         pass
-
-
-class PerBatch(ColumnMap):
-    """`per_batch_map`, or with `collate` a `collate_fn`: that gets no `BatchInfo`, and may change the length."""
-
-    name = "per_batch_map"
-    user_code = True
-    draw: int = 0
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        reads: Sequence[str],
-        writes: Sequence[str],
-        processes: bool,
-        collate: bool = False,
-    ) -> None:
-        super().__init__(reads, writes)
-        self.function, self.collate = function, collate
-        self.home = Home.WORKER if processes else Home.CALLER
-
-    def describe(self) -> str:
-        return f"{self.name}({function_name(self.function)})"
-
-    def identity(self) -> Any:
-        return function_name(self.function), self.reads, self.writes
-
-    def default_reads(self, present: list[str]) -> list[str]:
-        return present
-
-    def _batch(self, name: str, result: Any, rows: int) -> Any:
-        if not isinstance(result, list):
-            return values.as_value(result)
-        if len(result) != rows and not self.collate:
-            raise ValueError(f'{len(result)} values came back for column "{name}" of a batch of {rows} rows.')
-        return columns.stack(name, [values.as_value(item) for item in result])
-
-    def apply(self, block: Block, context: Context) -> Block:
-        given, numbers = block.columns, block.columns[_INFO]
-
-        def one_batch(index: int, rng: Rng) -> list[Any]:
-            lists = [[values.shown(value) for value in given[name][index]] for name in self.reads]
-            rows = len(lists[0])
-            info = () if self.collate else (BatchInfo(int(numbers[index]), context.lap.epoch),)
-            result = self.function(*lists, *info)
-            result = result if isinstance(result, tuple) else (result,)
-            self.require_count(len(result))
-            return [self._batch(name, item, rows) for name, item in zip(self.writes, result)]
-
-        block = block.with_columns({name: column for name, column in given.items() if name != _INFO})
-        results, block = context.each_row(function_name(self.function), block, one_batch, self.draw, True, self.reads)
-        return self.placed(block, [list(column) for column in zip(*results)] or [[] for _ in self.writes])

@@ -10,15 +10,18 @@ import numpy as np
 from feedline.blocks import columns, values
 from feedline.blocks.block import Block
 from feedline.blocks.keys import Rng
-from feedline.ops.base import Cursor, Home, Lap, Mark, Stream
+from feedline.ops.base import Cursor, RunsIn, Stream
 from feedline.ops.batching.padding import PaddedGroup, PadInfo
 from feedline.ops.context import Context
 from feedline.ops.maps import require_columns
+from feedline.ops.positions import Checkpoint, Lap
 from feedline.ops.transform import function_name
 
 
 @dataclass(eq=False)
 class Bucket(Stream):
+    """Sorts rows into buckets by length, and gives a padded batch whenever a bucket is full."""
+
     reads: Sequence[str]
     boundaries: Sequence[int]
     sizes: Sequence[int]
@@ -28,21 +31,24 @@ class Bucket(Stream):
     drop_remainder: bool
 
     name = "bucket_batch_by_length"
+    batches = True
 
     def __post_init__(self) -> None:
         self.user_code = self.length is not None
-        self.home = Home.CALLER if self.user_code else Home.ANY
+        self.runs_in = RunsIn.TRAINER if self.user_code else RunsIn.ANY
 
     def identity(self) -> Any:
         length = self.length and function_name(self.length)
         return self.reads, self.boundaries, self.sizes, length, self.pad, self.pad_to_boundary, self.drop_remainder
 
-    def columns(self) -> list[str]:
-        present = self.inputs[0].columns()
-        require_columns(self, [*self.reads, *self.pad], present)
-        return present
+    def functions(self) -> list[Any]:
+        return [] if self.length is None else [self.length]
 
-    def open(self, lap: Lap, position: int, extra: Mark) -> Cursor:
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        require_columns(self, [*self.reads, *self.pad], inputs[0])
+        return inputs[0]
+
+    def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
         return _Buckets(self, position, extra or [0] * len(self.sizes))
 
     def bucket_of(self, row: list[Any]) -> int:
@@ -55,12 +61,12 @@ class Bucket(Stream):
             raise ValueError(f"its length {length} is past the last boundary, so there is none to pad to.")
         return bucket
 
-    def batch(self, bucket: int, rows: list[Block]) -> Block:
+    def batch(self, node: int, bucket: int, rows: list[Block]) -> Block:
         pad = self.pad
         if self.pad_to_boundary:
             most = self.boundaries[bucket] - 1
             pad = {name: (shape and [size or most for size in shape], fill) for name, (shape, fill) in pad.items()}
-        return PaddedGroup(self.id, np.array([len(rows)]), pad)([Block.concat(rows)])
+        return PaddedGroup(node, np.array([len(rows)]), pad)([Block.concat(rows)])
 
 
 class _Buckets(Cursor):
@@ -80,7 +86,7 @@ class _Buckets(Cursor):
 
         places, block = context.each_row(op.name, block, place, 0, op.user_code, op.reads)
         batches = []
-        with context.meter.span(op.id, op.name):
+        with context.meter.span(context.node, op.name):
             for index, (position, bucket) in enumerate(places):
                 if position < self.firsts[bucket]:
                     continue
@@ -89,14 +95,16 @@ class _Buckets(Cursor):
                     self.firsts[bucket] = position
                 waiting.append(block.take(slice(index, index + 1)))
                 if len(waiting) == op.sizes[bucket]:
-                    batches.append(op.batch(bucket, waiting))
+                    batches.append(op.batch(context.node, bucket, waiting))
                     self.waiting[bucket], self.firsts[bucket] = [], position + 1
             if last and block.error is None:
                 if not op.drop_remainder:
-                    batches += [op.batch(bucket, rest) for bucket, rest in enumerate(self.waiting) if rest]
+                    batches += [
+                        op.batch(context.node, bucket, rest) for bucket, rest in enumerate(self.waiting) if rest
+                    ]
                 self.waiting = [[] for _ in op.sizes]
         return Block.concat([*batches, Block.empty(block.error)])
 
-    def mark(self) -> tuple[int, Mark]:
+    def checkpoint(self) -> tuple[int, Checkpoint]:
         oldest = min((first for first, rows in zip(self.firsts, self.waiting) if rows), default=self.position)
         return oldest, list(self.firsts)

@@ -1,4 +1,4 @@
-"""`sync_wait`: a view whose size is the number of rows released so far."""
+"""`sync_wait`: a view whose size is the number of rows that the trainer has let through so far."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,17 +6,21 @@ from typing import Any
 import numpy as np
 
 from feedline.common.errors import OpError
-from feedline.ops.base import Home, Lap, Mark, Part, Resume, Route, Size, View
+from feedline.ops.base import RunsIn, View
+from feedline.ops.positions import Checkpoint, Lap, Size
+from feedline.ops.router import Resume, Route, Router
 
 
 class Gate(View):
-    """The planner moves it behind the last batch op, so that credit counts batches. No row is computed before its
-    batch has passed the gate. `laps` holds, per lap, the credit that was spent before its position 0.
+    """Lets `credit` rows through, and more with each `sync_update`. No row is computed before it may pass.
+
+    The planner moves it behind the last batch op, so that credit counts batches.
     """
 
     name = "sync_wait"
-    home = Home.CALLER
-    user_code = True
+    runs_in = RunsIn.TRAINER
+    user_code = throttles = True
+    keyed = False
 
     def __init__(self, condition: str, credit: int, callback: Callable[[Any], Any] | None) -> None:
         self.condition, self.credit, self.callback = condition, credit, callback
@@ -24,44 +28,53 @@ class Gate(View):
     def describe(self) -> str:
         return f"sync_wait({self.condition})"
 
-    def prepare(self) -> None:
-        self.released = self.credit
-        self.spent = 0
-        self.blocking = False
+    def unobserved(self) -> None:
+        return None
 
-    def release(self, count: int | None) -> None:
-        self.released += count or self.credit
+
+class _GateRouter(Router[Gate], of=Gate):
+    """Credit runs on from lap to lap. With 7 granted and 5 spent in earlier laps, this lap's size is 2."""
+
+    def start(self) -> None:
+        self._granted, self._spent = self.op.credit, 0
+        self._spent_before: dict[Lap, int] = self.per_lap(outlasts_restart=True)
+        self._blocking = False
+
+    def sync_update(self, condition: str, count: int | None) -> None:
+        if condition == self.op.condition:
+            self._granted += count or self.op.credit
 
     def size(self, lap: Lap, want: int) -> Size:
-        base = self.laps.setdefault(lap, self.spent)
-        open_rows = self.released - base
-        known, final = self.inputs[0].size(lap, min(want, open_rows))
-        if known > open_rows or (known == open_rows and not final):
-            self.blocking = want > open_rows
-            return Size(open_rows, False)
-        self.blocking = False
+        before = self._spent_before.setdefault(lap, self._spent)
+        allowed = self._granted - before
+        known, final = self.inputs[0].size(lap, min(want, allowed))
+        if known > allowed or (known == allowed and not final):
+            self._blocking = want > allowed
+            return Size(allowed, False)
+        self._blocking = False
         if final:
-            self.spent = max(self.spent, base + known)
+            self._spent = max(self._spent, before + known)
         return Size(known, final)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        self.spent = max(self.spent, self.laps.get(lap, 0) + int(positions.max()) + 1)
-        return Route([Part(self.inputs[0], lap, positions)])
+        self._spent = max(self._spent, self._spent_before.get(lap, 0) + int(positions.max()) + 1)
+        return super().route(lap, positions)
 
-    def mark(self, lap: Lap, position: int) -> Mark:
-        self.marked = (lap, self.laps.get(lap, self.spent))
-        return [position, self.inputs[0].mark(lap, position)]
+    def own_checkpoint(self, lap: Lap, position: int, inputs: list[Checkpoint]) -> Checkpoint:
+        return [position, inputs[0]]
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        position, below = mark
-        marked, base = getattr(self, "marked", (None, 0))
-        self.laps[lap] = base if marked == lap else -position  # a restart keeps its credit; a new run starts afresh
-        self.spent = self.laps[lap] + position
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        position, below = checkpoint
+        self._spent = self._spent_before.setdefault(lap, -position) + position  # a new run starts with fresh credit
         super().restore(lap, below, resume)
 
+    def release(self, lap: Lap, position: int) -> None:
+        self._spent_before.setdefault(lap, self._spent - position)  # the rows before an initial step cost none
+        super().release(lap, position)
+
     def stalled(self, seconds: float) -> None:
-        if self.blocking and seconds > (timeout := self.setup.settings.callback_timeout):
+        if self._blocking and seconds > (timeout := self.routing.settings.callback_timeout):
             raise OpError(
-                f'{self.title} waited {timeout} s for sync_update("{self.condition}"). Call it after every batch, '
-                "an epoch's last included, or raise config.set_callback_timeout."
+                f'{self.op.title} waited {timeout} s for sync_update("{self.op.condition}"). Call it after every '
+                "batch, an epoch's last included, or raise config.set_callback_timeout."
             )

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from feedline.blocks import columns, keys, values
 from feedline.blocks.block import KEY, Block
 from feedline.blocks.keys import Rng
-from feedline.ops.base import Cursor, Lap, Mark, Stream
+from feedline.ops.base import Cursor, Stream
 from feedline.ops.context import Context
 from feedline.ops.maps import require_columns, require_distinct
+from feedline.ops.positions import Checkpoint, Lap
 from feedline.ops.transforms.general.columnar import filled
 from feedline.ops.transforms.text.common import spread
 
@@ -32,18 +33,19 @@ class Pack(Stream):
     def identity(self) -> Any:
         return self.length, self.reads, self.pad, self.split, self.drop_remainder
 
-    def columns(self) -> list[str]:
-        present = self.inputs[0].columns()
-        self.reads = self.reads or present
-        require_columns(self, self.reads, present)
+    def resolved(self, inputs: Sequence[list[str]]) -> Self:
+        return self.replace(reads=self.reads or inputs[0])
+
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        require_columns(self, self.reads, inputs[0])
         require_columns(self, list(self.pad) if isinstance(self.pad, dict) else [], self.reads)
         return require_distinct(self, [*self.reads, "segment_ids", "position_ids"])
 
-    def open(self, lap: Lap, position: int, extra: Mark) -> Cursor:
+    def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
         return _Packer(self, position, extra or 0)
 
 
-class _Part(NamedTuple):
+class _Segment(NamedTuple):
     """The items from `offset` on of the input row at `position`, or as many of them as fit."""
 
     position: int
@@ -57,7 +59,7 @@ class _Packer(Cursor):
 
     def __init__(self, op: Pack, position: int, offset: int) -> None:
         self.op, self.position, self.resumed = op, position, (position, offset)
-        self.parts: list[_Part] = []
+        self.parts: list[_Segment] = []
         self.room = op.length
         self.blanks: list[np.ndarray] = []  # per column, its pad value in its dtype
 
@@ -79,7 +81,7 @@ class _Packer(Cursor):
                 if vector.dtype != blank.dtype:
                     raise ValueError(f'column "{name}" holds {vector.dtype} here, and {blank.dtype} before.')
 
-    def _close(self) -> list[_Part]:
+    def _close(self) -> list[_Segment]:
         parts, self.parts, self.room = self.parts, [], self.op.length
         return parts
 
@@ -93,7 +95,7 @@ class _Packer(Cursor):
             return start + index, vectors
 
         found, block = context.each_row(op.name, block, read, 0, False, op.reads)
-        with context.meter.span(op.id, op.name):
+        with context.meter.span(context.node, op.name):
             finished = []
             for (position, vectors), tag in zip(found, block.tags):
                 size, offset = len(vectors[0]), self.resumed[1] if position == self.resumed[0] else 0
@@ -101,7 +103,7 @@ class _Packer(Cursor):
                     finished.append(self._close())
                 while offset < size:
                     end = min(size, offset + self.room)
-                    self.parts.append(_Part(position, offset, tag, [vector[offset:end] for vector in vectors]))
+                    self.parts.append(_Segment(position, offset, tag, [vector[offset:end] for vector in vectors]))
                     self.room, offset = self.room - (end - offset), end
                     if not self.room:
                         finished.append(self._close())
@@ -109,7 +111,7 @@ class _Packer(Cursor):
                 finished.append(rest)
             return Block.concat([self._rows(finished), Block.empty(block.error)])
 
-    def _rows(self, finished: list[list[_Part]]) -> Block:
+    def _rows(self, finished: list[list[_Segment]]) -> Block:
         if not finished:
             return Block.empty()
         parts = [part for row in finished for part in row]
@@ -128,7 +130,7 @@ class _Packer(Cursor):
         tags[:, KEY] = keys.derive_many(tags[:, KEY], np.array([row[0].offset for row in finished]))
         return Block(made, tags)
 
-    def mark(self) -> tuple[int, Mark]:
+    def checkpoint(self) -> tuple[int, Checkpoint]:
         if self.parts:
             return self.parts[0].position, self.parts[0].offset
         return self.resumed if self.position == self.resumed[0] else (self.position, 0)

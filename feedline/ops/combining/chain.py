@@ -1,95 +1,113 @@
-"""Views that put passes over their inputs one after another: repeat, concat and level."""
+"""Views that put passes over their inputs one after another: `repeat`, `concat` and `level`."""
 
 import bisect
 import logging
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from feedline.blocks.runs import by_run
 from feedline.common.errors import OpError
-from feedline.ops.base import ENDLESS, CannotMove, Lap, Mark, Op, Part, Resume, Route, Size, View
+from feedline.ops.base import Op, Share, View
 from feedline.ops.joins import Flag, Merge, merged
-from feedline.ops.ordering.shard import Shard
+from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.router import CannotMove, Part, Resume, Route, Router, Unread
 
 log = logging.getLogger("feedline")
 
-# An endless repeat ends after this many empty passes in a row.
-_EMPTY_PASSES = 100
+ViewT = TypeVar("ViewT", bound=View)
+
+_EMPTY_PASSES = 100  # an endless repeat ends after this many empty passes in a row
 
 
 @dataclass
-class _Segments:
-    first: int = 0  # the number of the first segment still in use
-    starts: list[int] = field(default_factory=lambda: [0])  # where it and the later ones that are known start
+class _Passes:
+    """The passes of a lap that are still in use, as far as they are known. Only the last has no known end."""
+
+    first: int = 0  # the number of the first
+    starts: list[int] = field(default_factory=lambda: [0])  # the position at which each starts
+
+    def holding(self, position: int) -> int:
+        """The index in `starts` of the pass that a position lies in."""
+        return bisect.bisect_right(self.starts, position) - 1
 
 
-class Chain(View):
-    joins = True
+class _ChainRouter(Router[ViewT]):
+    """Rows that come in passes, each over one lap of one input. Two passes of 5 rows start at positions 0 and 5."""
 
-    def segment(self, lap: Lap, index: int) -> tuple[Op, Lap] | None:
-        """The input and lap of one segment, or None past the last."""
+    def start(self) -> None:
+        self._passes: dict[Lap, _Passes] = self.per_lap()
+
+    def pass_at(self, lap: Lap, number: int) -> tuple[Router[Any], Lap] | None:
+        """The input and the lap of one pass, or None past the last."""
         raise NotImplementedError
 
-    def _segments(self, lap: Lap) -> _Segments:
-        return self.laps.get(lap) or self.laps.setdefault(lap, _Segments())
+    def passes(self, lap: Lap) -> _Passes:
+        return self._passes.get(lap) or self._passes.setdefault(lap, _Passes())
 
-    def _grow(self, lap: Lap, want: int) -> Size:
-        segments = self._segments(lap)
-        starts = segments.starts
+    def grow(self, lap: Lap, want: int) -> Size:
+        """Find where passes start, up to the one that holds position `want`."""
+        passes = self.passes(lap)
+        starts, most_empty = passes.starts, _EMPTY_PASSES + len(self.inputs)
         while True:
-            segment = self.segment(lap, segments.first + len(starts) - 1)
-            if segment is None or (len(starts) > _EMPTY_PASSES + len(self.inputs) and self._dry(starts)):
+            last = self.pass_at(lap, passes.first + len(starts) - 1)
+            if last is None or (len(starts) > most_empty and starts[-1] == starts[-most_empty]):
                 return Size(starts[-1], True)
             if starts[-1] > want:
                 return Size(starts[-1], False)
-            known, final = segment[0].size(segment[1], want - starts[-1])
+            known, final = last[0].size(last[1], want - starts[-1])
             if not final:
                 return Size(min(starts[-1] + known, ENDLESS), False)
             starts.append(starts[-1] + known)
 
-    def _dry(self, starts: list[int]) -> bool:
-        return starts[-1] == starts[-_EMPTY_PASSES - len(self.inputs)]
-
     def size(self, lap: Lap, want: int) -> Size:
-        return self._grow(lap, want)
+        return self.grow(lap, want)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        self._grow(lap, int(positions.max()) + 1)
-        segments = self._segments(lap)
-        starts = segments.starts
-        indices, sources = np.unique(np.searchsorted(starts, positions, "right") - 1, return_inverse=True)
-        groups = np.split(positions[np.argsort(sources, kind="stable")], np.cumsum(np.bincount(sources))[:-1])
-        parts = []
-        for index, group in zip(indices.tolist(), groups):
-            child, inner = self.segment(lap, segments.first + index)  # type: ignore[misc]
-            parts.append(Part(child, inner, group - starts[index]))
+        self.grow(lap, int(positions.max()) + 1)
+        passes = self.passes(lap)
+        groups, sources = by_run(passes.starts, positions)
+        parts = [Part(*self.pass_at(lap, passes.first + index), rows) for index, rows in groups]  # type: ignore[misc, call-arg]
         return merged(parts, sources)
 
-    def mark(self, lap: Lap, position: int) -> Mark:
-        self._grow(lap, position)
-        segments = self._segments(lap)
-        done = bisect.bisect_right(segments.starts, position) - 1
-        for index in range(done):
-            child, inner = self.segment(lap, segments.first + index)  # type: ignore[misc]
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        self.grow(lap, position)
+        passes = self.passes(lap)
+        index = passes.holding(position)
+        current = self.pass_at(lap, passes.first + index)
+        return [] if current is None else [Unread(*current, position - passes.starts[index])]
+
+    def own_checkpoint(self, lap: Lap, position: int, inputs: list[Checkpoint]) -> Checkpoint:
+        passes = self.passes(lap)
+        index = passes.holding(position)
+        return [passes.first + index, passes.starts[index], inputs[0] if inputs else None]
+
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        first, start, below = checkpoint
+        self._passes[lap] = _Passes(first, [start])
+        if (current := self.pass_at(lap, first)) is not None:
+            current[0].restore(current[1], below, resume.renumbered(self.op))
+
+    def release(self, lap: Lap, position: int) -> None:
+        super().release(lap, position)
+        passes = self.passes(lap)
+        done = passes.holding(position)
+        for number in range(passes.first, passes.first + done):
+            child, inner = self.pass_at(lap, number)  # type: ignore[misc]
             child.forget(inner)
-        segments.first += done
-        del segments.starts[:done]
-        segment, start = self.segment(lap, segments.first), segments.starts[0]
-        return [segments.first, start, segment and segment[0].mark(segment[1], position - start)]
-
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        first, start, below = mark
-        self.laps[lap] = _Segments(first, [start])
-        if (segment := self.segment(lap, first)) is not None:
-            segment[0].restore(segment[1], below, resume.renumbered(self))
+        passes.first += done
+        del passes.starts[:done]
 
 
-class Repeat(Chain):
+class Repeat(View):
     name = "repeat"
+    joins = sums_sizes = True
 
     def __init__(self, count: int | None) -> None:
-        self.count = count
+        self.count, self.passes = count, count or math.inf
 
     def describe(self) -> str:
         return f"repeat({self.count or ''})"
@@ -97,92 +115,87 @@ class Repeat(Chain):
     def identity(self) -> Any:
         return self.count
 
-    def segment(self, lap: Lap, index: int) -> tuple[Op, Lap] | None:
-        return (self.inputs[0], lap.repeat(index)) if self.count is None or index < self.count else None
+
+class _RepeatRouter(_ChainRouter[Repeat], of=Repeat):
+    def pass_at(self, lap: Lap, number: int) -> tuple[Router[Any], Lap] | None:
+        return (self.inputs[0], lap.repeat(number)) if number < self.op.passes else None
 
     def size(self, lap: Lap, want: int) -> Size:
-        if self.count is None and want >= ENDLESS // 2:
-            size = self._grow(lap, self._segments(lap).starts[0] + 1)
+        if self.op.count is None and want >= ENDLESS // 2:  # one row shows that there is no end
+            size = self.grow(lap, self.passes(lap).starts[0] + 1)
             return Size(ENDLESS, False) if size.known and not size.final else size
-        return self._grow(lap, want)
+        return self.grow(lap, want)
 
 
-def same_columns(op: Op) -> list[str]:
-    names = op.inputs[0].columns()
-    for child in op.inputs[1:]:
-        if (other := child.columns()) != names:
-            raise OpError(f"{op.title}: the inputs have the columns {names} and {other}. Use project() or rename().")
-    return names
+def same_columns(op: Op, inputs: Sequence[list[str]]) -> list[str]:
+    for other in inputs[1:]:
+        if other != inputs[0]:
+            raise OpError(
+                f"{op.title}: the inputs have the columns {inputs[0]} and {other}. Use project() or rename()."
+            )
+    return inputs[0]
 
 
-class Concat(Chain):
+class Concat(View):
     name = "concat"
+    joins = sums_sizes = True
 
-    def columns(self) -> list[str]:
-        return same_columns(self)
-
-    def segment(self, lap: Lap, index: int) -> tuple[Op, Lap] | None:
-        return (self.inputs[index], lap) if index < len(self.inputs) else None
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
+        return same_columns(self, inputs)
 
 
-class Level(Chain):
+class _ConcatRouter(_ChainRouter[Concat], of=Concat):
+    def pass_at(self, lap: Lap, number: int) -> tuple[Router[Any], Lap] | None:
+        return (self.inputs[number], lap) if number < len(self.inputs) else None
+
+
+class Level(View):
     """Gives every rank as many rows. A short rank reads its shard again, and those rows are marked as padding."""
 
     name = "level"
+    joins = sums_sizes = levels = True
 
     def __init__(self, mode: str, rows: int | None) -> None:
         self.mode, self.rows = mode, rows
 
-    def prepare(self) -> None:
-        self.targets: dict[Lap, int] = {}
-
     def identity(self) -> Any:
         return self.mode, self.rows
 
-    def segment(self, lap: Lap, index: int) -> tuple[Op, Lap] | None:
-        return self.inputs[0], lap.repeat(index)
 
-    def _for_rank(self, op: Op, rank: int) -> Op:
-        copy = op.linked([self._for_rank(child, rank) for child in op.inputs])
-        if isinstance(copy, Shard):
-            copy.shard_id = rank % copy.num_shards
-        return copy
+class _LevelRouter(_ChainRouter[Level], of=Level):
+    def pass_at(self, lap: Lap, number: int) -> tuple[Router[Any], Lap] | None:
+        return self.inputs[0], lap.repeat(number)
 
-    def _target(self, lap: Lap) -> int:
-        if self.rows is not None:
-            return self.rows
-        if lap not in self.targets:
-            shards = [op for op in self.walk() if isinstance(op, Shard)]
-            widest = max(shards, key=lambda shard: shard.num_shards, default=Shard(1, 0))
-            counts = [
-                self.setup.count(self._for_rank(self.inputs[0], rank), lap.repeat(0))
-                for rank in range(widest.num_shards)
-            ]
-            target = max(counts) if self.mode == "pad" else min(counts)
-            if change := abs(target - counts[widest.shard_id]):
-                verb = "pads" if self.mode == "pad" else "drops"
-                log.warning(
-                    "%s %s %d rows in epoch %d: the ranks have %s.", self.title, verb, change, lap.epoch, counts
-                )
-            self.targets = {known: rows for known, rows in self.targets.items() if known.epoch >= lap.epoch - 64}
-            self.targets[lap] = target
-        return self.targets[lap]
+    def _rows_on(self, rank: int, lap: Lap) -> int:
+        theirs = self.node.inputs[0].rebuilt(lambda node: node.replace(op=node.op.for_rank(rank)))
+        return self.routing.count(theirs, lap.repeat(0))
+
+    def _count_all_ranks(self, lap: Lap) -> int:
+        shares = [op.share for op in self.node.ops() if op.share]
+        mine = max(shares, key=lambda share: share.ranks, default=Share(0, 1, True))
+        counts = [self._rows_on(rank, lap) for rank in range(mine.ranks)]
+        target, verb = (max(counts), "pads") if self.op.mode == "pad" else (min(counts), "drops")
+        if change := abs(target - counts[mine.rank]):
+            log.warning("%s %s %d rows in epoch %d: the ranks have %s.", self.op.title, verb, change, lap.epoch, counts)
+        return target
 
     def size(self, lap: Lap, want: int) -> Size:
-        target = self._target(lap)
-        known, final = self._grow(lap, min(want, target))
+        target = self.op.rows or self.in_background(lap, lambda: self._count_all_ranks(lap))
+        if target is None:
+            return NOT_YET
+        known, final = self.grow(lap, min(want, target))
         if final and known < target:
-            raise OpError(f"{self.title}: this rank has no rows to pad with.")
+            raise OpError(f"{self.op.title}: this rank has no rows to pad with.")
         return Size(min(known, target), known >= target)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
         parts, join = super().route(lap, positions)
-        segments = self._segments(lap)
-        padding = np.searchsorted(segments.starts, positions, "right") + segments.first > 1
+        passes = self.passes(lap)
+        padding = np.searchsorted(passes.starts, positions, "right") + passes.first > 1
         assert join is None or isinstance(join, Merge)
         return Route(parts, Flag(padding, join) if padding.any() else join)
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
         if resume.moved:
-            raise CannotMove(f"This state cannot move to another world size through {self.title}. Use serve().")
-        super().restore(lap, mark, resume)
+            raise CannotMove(f"This state cannot move to another world size through {self.op.title}. Use serve().")
+        super().restore(lap, checkpoint, resume)

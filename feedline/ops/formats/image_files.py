@@ -16,7 +16,7 @@ from feedline.blocks.keys import derive
 from feedline.common.errors import OpError
 from feedline.common.hashing import digest_of
 from feedline.native import _image
-from feedline.ops.base import Home, Source
+from feedline.ops.base import RunsIn, Source
 from feedline.ops.context import Context
 from feedline.ops.transforms.vision.decode import LARGEST_FILE, open_image
 from feedline.storage.index import Index, text_at, texts
@@ -38,7 +38,7 @@ class ImageFiles(Source):
     def __init__(self, root: Location, decrypt: Decrypt | None) -> None:
         self.root, self.decrypt = root, decrypt
         self.user_code = decrypt is not None
-        self.home = Home.CALLER if self.user_code else Home.ANY
+        self.runs_in = RunsIn.TRAINER if self.user_code else RunsIn.ANY
         self.cost = 1e-3 if root.store else 3e-5
 
     def load(self) -> None:
@@ -133,7 +133,7 @@ class AnnotatedImages(ImageFiles):
         rows = np.arange(len(counts)) if keep_empty else np.flatnonzero(counts)
         if not len(rows):
             raise ValueError(
-                f"{where} has no images{' with objects; keep_empty=True keeps the others' * len(counts[:1])}."
+                f"{where} has no images{' with objects; keep_empty=True keeps the others' if len(counts) else ''}."
             )
         if len(rows) < len(counts):
             message = "%s: left out %d of the %d images of %s, which have no objects. keep_empty=True keeps them."
@@ -167,8 +167,8 @@ class AnnotatedImages(ImageFiles):
         if "sizes" in self.index and len(block):
             for record, data in zip(block.tags[:, RECORD].tolist(), block.columns["image"]):
                 said = tuple(self.index["sizes"][self.index["rows"][record]].tolist())
-                if all(said) and (size := _size_of(data, self.setup.settings.apply_exif)) and size != said:
-                    context.notes.append((self.id, (record, size, said)))
+                if all(said) and (size := _size_of(data, context.settings.apply_exif)) and size != said:
+                    context.note((record, size, said))
         return block
 
     def noted(self, note: Any) -> None:

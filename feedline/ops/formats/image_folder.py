@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from feedline.common.hashing import array_digest
-from feedline.ops.base import Lap
 from feedline.ops.formats.image_files import Decrypt, ImageFiles
 from feedline.storage.paths import PATH_ENCODING, PATH_ERRORS, Location
 
@@ -95,7 +94,7 @@ class ImageFolder(ImageFiles):
     def locations(self, record: int) -> list[Location]:
         return [self.listing.location(record)]
 
-    def labels(self, lap: Lap, column: str) -> np.ndarray:
+    def labels(self, column: str) -> np.ndarray:
         if column != "label":
             raise ValueError(f'the classes of {self.name} are in the column "label", not "{column}".')
         return self.listing.labels

@@ -11,7 +11,6 @@ import numpy as np
 
 from feedline.blocks.runs import ends_of, span
 from feedline.common.progress import Progress
-from feedline.ops.base import Lap
 from feedline.ops.formats.image_files import AnnotatedImages
 from feedline.storage.index import Index, cached_index, pack_texts, text_at, texts
 from feedline.storage.paths import File, Location, locate
@@ -115,7 +114,7 @@ class Manifest(AnnotatedImages):
         labels = self.index["label"][span(self.index["label_ends"], image)]
         return [labels.reshape(()) if len(labels) == 1 else labels]
 
-    def labels(self, lap: Lap, column: str) -> np.ndarray:
+    def labels(self, column: str) -> np.ndarray:
         ends, rows = self.index["label_ends"], self.index["rows"]
         if column != "label" or (np.diff(ends)[rows] != 1).any():
             raise ValueError(f'PKSampler needs one class per row of {self.name}, in the column "label".')

@@ -7,7 +7,6 @@ import numpy as np
 
 from feedline.blocks import columns
 from feedline.blocks.columns import Column
-from feedline.ops.base import Lap
 from feedline.ops.formats.file_source import FileSource
 from feedline.storage.paths import File
 
@@ -38,7 +37,7 @@ class RecordSource(FileSource):
     def read_block(self, records: np.ndarray) -> Sequence[Column]:
         return self.read_columns(records, self.columns())
 
-    def labels(self, lap: Lap, column: str) -> np.ndarray:
+    def labels(self, column: str) -> np.ndarray:
         if column not in self.fields:
             raise ValueError(f'PKSampler needs the column "{column}", and the columns are {self.columns()}.')
         if column not in self._labels:

@@ -39,8 +39,7 @@ class Encode(Map):
     def __init__(self, output: Output, folder: Location) -> None:
         self.output, self.folder = output, folder
 
-    def columns(self) -> list[str]:
-        self.inputs[0].columns()
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
         return ["place", "form"]
 
     def paths(self) -> list[str]:
@@ -68,7 +67,7 @@ class Encode(Map):
         kept = {name: columns.rows(column) for name, column in block.columns.items() if not name.startswith("_meta-")}
         encoded, forms, last = [], [], None
         context.step = self.name
-        with context.meter.span(self.id, self.name) as span:
+        with context.meter.span(context.node, self.name) as span:
             for index, items in enumerate(zip(*kept.values())):
                 row = dict(zip(kept, items))
                 try:

@@ -8,11 +8,13 @@ from feedline.blocks.keys import derive
 from feedline.blocks.runs import ends_of, grouped
 from feedline.common.errors import OpError
 from feedline.native._order import permute
-from feedline.ops.base import CannotMove, Lap, Mark, Part, Resume, Route, Size
+from feedline.ops.base import Share
 from feedline.ops.formats.file_source import FileSource
 from feedline.ops.joins import Flag
-from feedline.ops.ordering.samplers import Order, Population, Shuffle, shuffled_by
-from feedline.ops.ordering.shard import Shard
+from feedline.ops.ordering.samplers import BaseSampler, Order, Population, Shuffle, shuffled_by
+from feedline.ops.ordering.shard import Shard, ShardRouter
+from feedline.ops.positions import Checkpoint, Lap, Size
+from feedline.ops.router import CannotMove, Part, Resume, Route
 
 
 def _in_runs(level: Shuffle, counts: np.ndarray, key: int) -> Order:
@@ -47,58 +49,58 @@ def file_order(source: FileSource, numbers: np.ndarray, level: Shuffle, key: int
 
 
 class RowShard(Shard):
-    """A shuffle level and a share of equal length: of a shuffled order every nth row, otherwise a consecutive range.
+    """The order of a set of files, and a share of equal length for each rank.
 
-    Ranges are dealt as the strided shards of a table that has a column per rank, so they too move to another world
-    size. The table's empty cells are padding in any world.
+    With shuffling, a rank takes every nth row of the shuffled order. Without, each reads one consecutive range: with
+    10 rows and 3 ranks, 0-3, 4-7, and 8-9 with two rows of padding. Those rows are numbered as if they were dealt in
+    turn (0, 4, 8, 1, 5, 9, ...), so that `ShardRouter` can share out the unread ones when the world size changes.
     """
 
-    def __init__(self, level: Shuffle, num_shards: int, shard_id: int, limit: int | None) -> None:
+    def __init__(self, source: FileSource, level: Shuffle, num_shards: int, shard_id: int, limit: int | None) -> None:
         super().__init__(num_shards, shard_id, limit)
-        self.level = level
-        self._latest: tuple[Any, Order] | None = None
+        self.source, self.level, self.shuffles = source, level, level != Shuffle.FALSE
 
     def identity(self) -> Any:
         return type(self).__name__, self.level.value, self.limit
 
-    @property
-    def source(self) -> Any:
-        return self.inputs[0]
-
-    @property
-    def shuffles(self) -> bool:
-        return self.level != Shuffle.FALSE
-
-    def _numbers(self) -> np.ndarray:
+    def file_numbers(self) -> np.ndarray:
         """The files that the order is over."""
         return np.arange(len(self.source.catalog.files))
 
-    def _order(self, lap: Lap) -> Order:
-        key = self.order_key(lap), self.shard_id
-        if self._latest is None or self._latest[0] != key:
-            self._latest = key, file_order(self.source, self._numbers(), self.level, key[0])
-        return self._latest[1]
 
-    def _rows(self, lap: Lap, want: int) -> tuple[int, Size]:
-        origin, size = super()._rows(lap, want)
-        table = not self.shuffles and lap not in self.laps
-        return origin, Size(size.known + -size.known % self.num_shards, True) if table else size
+class _RowShardRouter(ShardRouter[RowShard], of=RowShard):
+    def start(self) -> None:
+        super().start()
+        self._orders: dict[Lap, Order] = self.per_lap()
+
+    def order(self, lap: Lap) -> Order:
+        if lap not in self._orders:
+            self._orders[lap] = file_order(self.op.source, self.op.file_numbers(), self.op.level, self.order_key(lap))
+        return self._orders[lap]
+
+    def to_share(self, lap: Lap, want: int) -> tuple[int, Size]:
+        if self.op.shuffles:
+            return super().to_share(lap, want)
+        if worlds := self.earlier.get(lap):
+            return worlds[-1].stop, Size(worlds[-1].unread, True)
+        rows = super().to_share(lap, want)[1].known
+        return 0, Size(rows + -rows % self.op.num_shards, True)  # the padding of the last range is dealt too
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
         (part,), join = super().route(lap, positions)
-        slots, total = part.positions, len(self.source)
-        ranks = self.laps[lap][0].ranks if lap in self.laps else self.num_shards
-        if not self.shuffles and ranks > 1:
+        slots, total = part.positions, len(self.op.source)
+        ranks = self.earlier[lap][0].ranks if lap in self.earlier else self.op.num_shards
+        if not self.op.shuffles and ranks > 1:
             slots = slots % ranks * -(-total // ranks) + slots // ranks
             padding = (slots >= total) | (join.padding if isinstance(join, Flag) else False)
             slots, join = slots % total, Flag(padding) if padding.any() else None
-        return Route([Part(self.source, lap, self._order(lap).pick(slots), slots)], join)
+        return Route([Part(self.inputs[0], lap, self.order(lap).pick(slots), slots)], join)
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        super().restore(lap, mark, resume)
-        if not self.shuffles and lap in self.laps:
-            first = self.laps[lap][0]
-            self.laps[lap][0] = first._replace(total=first.end * first.ranks)
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        super().restore(lap, checkpoint, resume)
+        if not self.op.shuffles and lap in self.earlier:
+            first = self.earlier[lap][0]
+            self.earlier[lap][0] = first._replace(total=first.end * first.ranks)
 
 
 class FileShard(RowShard):
@@ -107,32 +109,45 @@ class FileShard(RowShard):
     def prepare(self) -> None:
         if (files := len(self.source.catalog.files)) < self.num_shards:
             raise OpError(
-                f"{self.source.title} cannot deal {files} file{'s' * (files > 1)} to {self.num_shards} shards. "
-                "Pass shard_equal_rows=True to deal rows instead."
+                f"{self.source.name} at {self.where} cannot deal {files} file{'s' if files > 1 else ''} to "
+                f"{self.num_shards} shards. Pass shard_equal_rows=True to deal rows instead."
             )
 
-    def _numbers(self) -> np.ndarray:
-        return super()._numbers()[self.shard_id :: self.num_shards]
+    @property
+    def share(self) -> Share:  # type: ignore[override]
+        return Share(self.shard_id, self.num_shards, padded=False)
 
-    def lengths(self) -> list[int]:
-        """The number of rows of each shard."""
+    def why_uneven(self) -> str:
         totals = [int(self.source.files()[shard :: self.num_shards].sum()) for shard in range(self.num_shards)]
-        return [min(total, self.limit or total) for total in totals]
+        even = len({min(total, self.limit or total) for total in totals}) == 1
+        return "" if even else f"the files of {self.source.name} at {self.where}, unless shard_equal_rows is set"
 
+    def file_numbers(self) -> np.ndarray:
+        return super().file_numbers()[self.shard_id :: self.num_shards]
+
+
+class _FileShardRouter(_RowShardRouter, of=FileShard):
     def size(self, lap: Lap, want: int) -> Size:
-        return Size(self._order(lap).head(self.limit).size, True)
+        return Size(self.order(lap).head(self.op.limit).size, True)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        numbers, firsts = self._numbers(), self.source.catalog.ends
-        ends = ends_of(self.source.files()[numbers])
-        rows = self._order(lap).pick(positions)
+        numbers, firsts = self.op.file_numbers(), self.op.source.catalog.ends
+        ends = ends_of(self.op.source.files()[numbers])
+        rows = self.order(lap).pick(positions)
         files = np.searchsorted(ends, rows, "right") - 1
-        return Route([Part(self.source, lap, firsts[numbers[files]] + rows - ends[files])])
+        return Route([Part(self.inputs[0], lap, firsts[numbers[files]] + rows - ends[files])])
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
         if resume.moved:
             raise CannotMove(
-                f"This state cannot move to another world size: {self.source.title} deals whole files to the shards. "
-                "Pass shard_equal_rows=True."
+                f"This state cannot move to another world size: {self.inputs[0].op.title} deals whole files to the "
+                "shards. Pass shard_equal_rows=True."
             )
-        super().restore(lap, mark, resume)
+        super().restore(lap, checkpoint, resume)
+
+
+class FileOrder(BaseSampler):
+    """The sampler that the `shuffle`, `num_samples` and sharding arguments of a set of files stand for."""
+
+    def __init__(self, view: RowShard) -> None:
+        self.view = view

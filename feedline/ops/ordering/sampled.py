@@ -1,12 +1,15 @@
-"""Samplers as views."""
+"""From a chain of samplers to views: the one place where a source gets its order and its shard."""
 
-from typing import Any
+import functools
+from typing import Any, Self
 
 import numpy as np
 
 from feedline.blocks.keys import derive
 from feedline.common.errors import OpError, user_frames
-from feedline.ops.base import ENDLESS, Home, Lap, Mark, Op, Part, Resume, Route, Size, View
+from feedline.ops.base import RunsIn, View
+from feedline.ops.node import Node
+from feedline.ops.ordering.file_order import FileOrder
 from feedline.ops.ordering.samplers import (
     BaseSampler,
     DistributedSampler,
@@ -17,10 +20,15 @@ from feedline.ops.ordering.samplers import (
     Shuffle,
 )
 from feedline.ops.ordering.shard import Shard
+from feedline.ops.ordering.views import ShuffleWindows, Take
+from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.router import Part, Resume, Route, Router, Unread
+
+STREAM_WINDOW = 1024  # rows that can only be read in order are shuffled within windows of this many
 
 
-class Sample(View):
-    """The rows that one sampler picks from an input of known size. `laps` holds each lap's order."""
+class Sampled(View):
+    """The rows that one sampler picks from an input of known size. `level` is the sampler's index in its chain."""
 
     passes_gaps = True
 
@@ -28,52 +36,88 @@ class Sample(View):
         self.sampler, self.level = sampler, level
         self.name = type(sampler).__name__
         self.user_code, self.shuffles = sampler._user_code, sampler._shuffles
-        self.home = Home.CALLER if self.user_code else Home.ANY
+        self.runs_in = RunsIn.TRAINER if self.user_code else RunsIn.ANY
 
     def identity(self) -> Any:
         return self.sampler._identity()
 
-    def _order(self, lap: Lap) -> Order:
-        if lap not in self.laps:
-            child = self.inputs[0]
-            rows = Population(child.size(lap, ENDLESS).known, lambda name: child.labels(lap, name), child.files())
-            try:
-                self.laps[lap] = self.sampler._order(rows, derive(self.order_key(lap), self.level))
-            except Exception as error:
-                cause = error.with_traceback(user_frames(error.__traceback__))
-                raise OpError(f"{self.title} failed: {error}") from cause
-        return self.laps[lap]
+    def unobserved(self) -> Self:
+        return self.replace(sampler=self.sampler._stand_in())
+
+    def set_epoch(self, epoch: int) -> None:
+        self.sampler._set_epoch(epoch)
+
+    def order(self, rows: Population, key: int) -> Order:
+        try:
+            return self.sampler._order(rows, derive(key, self.level))
+        except Exception as error:
+            cause = error.with_traceback(user_frames(error.__traceback__))
+            raise OpError(f"{self.title} failed: {error}") from cause
+
+
+class _SampledRouter(Router[Sampled], of=Sampled):
+    def start(self) -> None:
+        self._orders: dict[Lap, Order] = self.per_lap()
 
     def size(self, lap: Lap, want: int) -> Size:
-        if self.streamed and not self.inputs[0].size(lap, ENDLESS).final:
-            return Size(0, False)
-        return Size(self._order(lap).size, True)
+        if lap not in self._orders:
+            source = self.inputs[0]
+            known, final = source.size(lap, ENDLESS)
+            if not final:
+                return NOT_YET
+            rows = Population(known, functools.partial(source.labels, lap), source.files())
+            make = functools.partial(self.op.order, rows, self.order_key(lap))
+            if (order := self.in_background(lap, make) if self.op.user_code else make()) is None:
+                return NOT_YET
+            self._orders[lap] = order
+        return Size(self._orders[lap].size, True)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        return Route([Part(self.inputs[0], lap, self._order(lap).pick(positions), positions)])
+        return Route([Part(self.inputs[0], lap, self._orders[lap].pick(positions), positions)])
 
-    def mark(self, lap: Lap, position: int) -> Mark:
-        return self.inputs[0].mark(lap, 0)
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        return super().unread(lap, 0)
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        super().restore(lap, mark, Resume(replay=self.title))
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        super().restore(lap, checkpoint, Resume(replay=self.op.title))
 
 
-def sampled(rows: Op, sampler: BaseSampler | None, where: str) -> Op:
-    """`rows` read through a chain of samplers. The result always ends in a `Shard`."""
-    views: list[Op] = []
+def _by_index(sampler: BaseSampler, level: int) -> list[View]:
+    """The views for one sampler over rows that can be read in any order."""
+    if not isinstance(sampler, DistributedSampler):
+        return [Sampled(sampler, level)]
+    # The same view as without sharding comes first, so that a row's key does not depend on the world size.
+    shuffle = sampler.shuffle if isinstance(sampler.shuffle, Shuffle) else Shuffle.GLOBAL
+    order = RandomSampler(shuffle=shuffle) if sampler._shuffles else SequentialSampler()
+    shard = Shard(sampler.num_shards, sampler.shard_id, sampler.num_samples or None, sampler.offset)
+    return [Sampled(order, level), shard]
+
+
+def _in_order(sampler: BaseSampler) -> list[View]:
+    """The views for one sampler over rows that can only be read in order."""
+    views: list[View] = []
+    sequential = isinstance(sampler, SequentialSampler) and not sampler.start_index
+    if isinstance(sampler, DistributedSampler):
+        if sampler.num_shards > 1:
+            views.append(Shard(sampler.num_shards, sampler.shard_id, None, sampler.offset))
+    elif not sequential and (not isinstance(sampler, RandomSampler) or sampler.replacement):
+        raise ValueError(f"{type(sampler).__name__} needs random access, and these rows can only be read in order.")
+    if sampler._shuffles:
+        views.append(ShuffleWindows(STREAM_WINDOW))
+    if sampler.num_samples:
+        views.append(Take(sampler.num_samples))
+    return views
+
+
+def sampled(rows: Node, sampler: BaseSampler | None, where: str) -> Node:
+    """`rows` read through a chain of samplers. Rows that can be read in any order always end in a `Shard`."""
     chain = sampler._chain() if sampler else []
-    for level, link in enumerate(chain):
-        if not isinstance(link, DistributedSampler):
-            views.append(Sample(link, level))
-            continue
-        # The same views as without sharding come first, so that a row's key does not depend on the world size.
-        level_given = link.shuffle if isinstance(link.shuffle, Shuffle) else Shuffle.GLOBAL
-        views.append(Sample(RandomSampler(shuffle=level_given) if link._shuffles else SequentialSampler(), level))
-        views.append(Shard(link.num_shards, link.shard_id, link.num_samples or None, link.offset))
-    if not views or not isinstance(views[-1], Shard):
+    indexed = all(op.one_to_one for op in rows.ops())
+    views: list[View] = [link.view for link in chain if isinstance(link, FileOrder)]
+    for level, link in enumerate(chain[len(views) :]):
+        views += _by_index(link, level) if indexed else _in_order(link)
+    if indexed and not (views and views[-1].share):
         views.append(Shard(1, 0))
     for view in views:
-        rows = view.linked([rows])
-        rows.where = where
+        rows = rows.then(view.replace(where=where))
     return rows

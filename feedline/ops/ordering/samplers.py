@@ -2,7 +2,6 @@
 
 import copy
 import enum
-import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Annotated, Any, NamedTuple
 
@@ -10,7 +9,9 @@ import numpy as np
 
 from feedline.blocks.keys import derive, uniform_many
 from feedline.common.checks import Count, at_least, checked
+from feedline.common.hashing import array_digest
 from feedline.native._order import permute
+from feedline.ops.user_objects import pass_epoch_to, scratch_copy
 
 _PARTIAL_WINDOW = 1_000_000
 
@@ -81,10 +82,6 @@ def shuffled_by(level: Shuffle | bool, rows: Population, key: int) -> Order:
     return Order(rows.size, pick)
 
 
-def digest(array: np.ndarray) -> str:
-    return hashlib.blake2b(np.ascontiguousarray(array).data, digest_size=8).hexdigest()
-
-
 def as_indices(owner: str, indices: Any) -> np.ndarray:
     array = np.array(indices if hasattr(indices, "__len__") else list(indices))
     if array.size and (array.dtype.kind not in "iu" or array.ndim > 1):
@@ -140,9 +137,16 @@ class BaseSampler:
     def _order(self, rows: Population, key: int) -> Order:
         raise NotImplementedError
 
+    def _stand_in(self) -> "BaseSampler":
+        """A sampler that gives this one's next order, and leaves this one as it is."""
+        return self
+
+    def _set_epoch(self, epoch: int) -> None:
+        pass
+
     def _identity(self) -> Any:
         fields = {name: value for name, value in vars(self).items() if name != "child_sampler"}
-        return {name: digest(value) if isinstance(value, np.ndarray) else value for name, value in fields.items()}
+        return {name: array_digest(value) if isinstance(value, np.ndarray) else value for name, value in fields.items()}
 
 
 class Sampler(BaseSampler):
@@ -174,6 +178,12 @@ class Sampler(BaseSampler):
         self.reset()
         return listed(require_in_range(name, as_indices(name, indices), rows.size))
 
+    def _stand_in(self) -> "BaseSampler":
+        return scratch_copy(self)
+
+    def _set_epoch(self, epoch: int) -> None:
+        pass_epoch_to(self, epoch)
+
     def _identity(self) -> Any:
         return self.num_samples
 
@@ -186,6 +196,12 @@ class IterableSampler(Sampler):
 
     def __iter__(self) -> Iterator[int]:
         return iter(self.indices)
+
+    def _stand_in(self) -> "BaseSampler":
+        return IterableSampler(scratch_copy(self.indices))
+
+    def _set_epoch(self, epoch: int) -> None:
+        pass_epoch_to(self.indices, epoch)
 
 
 class SequentialSampler(BaseSampler):

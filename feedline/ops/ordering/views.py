@@ -1,4 +1,4 @@
-"""Views of one input, and zip."""
+"""Views that cut or shuffle the rows of one input: `take`, `skip`, `shuffle` and `split`."""
 
 import functools
 from dataclasses import replace
@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from feedline.native._order import permute
-from feedline.ops.base import ENDLESS, Lap, Mark, Part, Resume, Route, Size, View
-from feedline.ops.joins import side_by_side
-from feedline.ops.maps import require_distinct
+from feedline.ops.base import View
+from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.router import HalfReadShuffle, Resume, Route, Router, Unread
 
 
 class Take(View):
     name = "take"
+    ends_early = True
 
     def __init__(self, count: int) -> None:
         self.count = count
@@ -24,40 +25,49 @@ class Take(View):
     def identity(self) -> Any:
         return self.count
 
+
+class _TakeRouter(Router[Take], of=Take):
     def size(self, lap: Lap, want: int) -> Size:
-        size = self.inputs[0].size(lap, min(want, self.count))
-        return Size(self.count, True) if size.known >= self.count else size
+        size = self.inputs[0].size(lap, min(want, self.op.count))
+        return Size(self.op.count, True) if size.known >= self.op.count else size
 
-    def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        return Route([Part(self.inputs[0], lap, positions)])
-
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        super().restore(lap, mark, resume.renumbered(self))
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        super().restore(lap, checkpoint, resume.renumbered(self.op))
 
 
-class Skip(Take):
+class Skip(View):
     name = "skip"
+
+    def __init__(self, count: int) -> None:
+        self.count = count
 
     def describe(self) -> str:
         return f"skip({self.count})"
 
+    def identity(self) -> Any:
+        return self.count
+
+
+class _SkipRouter(Router[Skip], of=Skip):
     def size(self, lap: Lap, want: int) -> Size:
-        known, final = self.inputs[0].size(lap, min(want + self.count, ENDLESS))
-        return Size(known if known == ENDLESS else max(0, known - self.count), final)
+        known, final = self.inputs[0].size(lap, min(want + self.op.count, ENDLESS))
+        return Size(known if known == ENDLESS else max(0, known - self.op.count), final)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        return Route([Part(self.inputs[0], lap, positions + self.count)])
+        return super().route(lap, positions + self.op.count)
 
-    def mark(self, lap: Lap, position: int) -> Mark:
-        return self.inputs[0].mark(lap, position + self.count)
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        return super().unread(lap, position + self.op.count)
+
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        super().restore(lap, checkpoint, resume.renumbered(self.op))
 
 
-class Shuffle(View):
-    """Permutes positions within consecutive windows. `laps` holds where they start after a change of world size."""
+class ShuffleWindows(View):
+    """Permutes positions within consecutive windows: with a window of 4, within 0-3, within 4-7 and so on."""
 
     name = "shuffle"
-    shuffles = True
-    passes_gaps = True
+    shuffles = passes_gaps = True
 
     def __init__(self, window: int) -> None:
         self.window = window
@@ -68,39 +78,65 @@ class Shuffle(View):
     def identity(self) -> Any:
         return self.window
 
-    def _floor(self, lap: Lap, position: int) -> int:
-        return position - (position - self.laps.get(lap, 0)) % self.window
+
+class _ShuffleRouter(Router[ShuffleWindows], of=ShuffleWindows):
+    def start(self) -> None:
+        # Where the windows start: at 0, or after a change of world size at the position that was saved.
+        self._origins: dict[Lap, int] = self.per_lap()
+
+    def _window_start(self, lap: Lap, position: int) -> int:
+        return position - (position - self._origins.get(lap, 0)) % self.op.window
 
     def size(self, lap: Lap, want: int) -> Size:
-        known, final = self.inputs[0].size(lap, min(self._floor(lap, want + self.window - 1), ENDLESS))
-        return Size(known if final or known == ENDLESS else self._floor(lap, known), final)
+        known, final = self.inputs[0].size(lap, min(self._window_start(lap, want + self.op.window - 1), ENDLESS))
+        return Size(known if final or known == ENDLESS else self._window_start(lap, known), final)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        origin = self.laps.get(lap, 0)
+        origin = self._origins.get(lap, 0)
         total = self.size(lap, int(positions.max()) + 1).known - origin
-        shuffled = permute(positions - origin, total, self.window, self.order_key(lap)) + origin
-        return Route([Part(self.inputs[0], lap, shuffled)])
+        return super().route(lap, permute(positions - origin, total, self.op.window, self.order_key(lap)) + origin)
 
-    def mark(self, lap: Lap, position: int) -> Mark:
-        return [self.laps.get(lap, 0), position, self.inputs[0].mark(lap, self._floor(lap, position))]
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        return super().unread(lap, self._window_start(lap, position))
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        self.laps[lap], position, below = mark
-        half_read = self._floor(lap, position) < position
-        if resume.moved:
-            position = resume.shuffles[0][3] if resume.shuffles else position
+    def own_checkpoint(self, lap: Lap, position: int, inputs: list[Checkpoint]) -> Checkpoint:
+        return [self._origins.get(lap, 0), position, inputs[0]]
+
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        self._origins[lap], position, below = checkpoint
+        half_read = self._window_start(lap, position) < position
+        if resume.moved:  # the shard below needs this shuffle to tell which of its rows were read
+            position = resume.shuffles[0].position if resume.shuffles else position
             if half_read or resume.shuffles:
-                mine = (self.order_key(lap), self.window, self.laps[lap], position)
+                mine = HalfReadShuffle(self.order_key(lap), self.op.window, self._origins[lap], position)
                 resume = replace(resume, shuffles=(*resume.shuffles, mine))
-            self.laps[lap] = position
-        super().restore(lap, below, replace(resume, replay=self.title) if half_read else resume)
+            self._origins[lap] = position
+        super().restore(lap, below, replace(resume, replay=self.op.title) if half_read else resume)
+
+
+class HeldOrder(View):
+    """All the input's rows, with its orders held still by `seed`. It counts the rows that a `split` will divide."""
+
+    name = "split"
+    holds_order = passes_gaps = True
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+
+
+class _HeldOrderRouter(Router[HeldOrder], of=HeldOrder):
+    def size(self, lap: Lap, want: int) -> Size:
+        return super().size(lap._replace(frozen=self.op.seed), want)
+
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        return super().unread(lap._replace(frozen=self.op.seed), position)
 
 
 class Split(View):
-    """The rows `start` to `stop` of a fixed order of the input, whose own order is held still."""
+    """The rows `start` to `stop` of a fixed permutation of the input's `total`, with the input's orders held still."""
 
     name = "split"
-    passes_gaps = True
+    holds_order = passes_gaps = True
 
     def __init__(self, start: int, stop: int, total: int, seed: int, randomize: bool) -> None:
         self.start, self.stop, self.total, self.seed, self.randomize = start, stop, total, seed, randomize
@@ -111,69 +147,36 @@ class Split(View):
     def identity(self) -> Any:
         return self.start, self.stop, self.total, self.seed, self.randomize
 
-    def _pick(self, positions: np.ndarray) -> np.ndarray:
+    def pick(self, positions: np.ndarray) -> np.ndarray:
         positions = positions + self.start
         return permute(positions, self.total, self.total, self.seed) if self.randomize else positions
 
-    @functools.cached_property
-    def members(self) -> np.ndarray:
-        """The rows in the input's order, so that a streamed input can let go of them as they pass."""
-        return np.sort(self._pick(np.arange(self.stop - self.start)))
 
-    def _inner(self, lap: Lap) -> Lap:
-        return lap._replace(frozen=self.seed)
+class _SplitRouter(Router[Split], of=Split):
+    @functools.cached_property
+    def _members(self) -> np.ndarray:
+        """The part's rows in the input's order, so that a streamed input can let go of them as they pass."""
+        return np.sort(self.op.pick(np.arange(self.op.stop - self.op.start)))
+
+    def _held(self, lap: Lap) -> Lap:
+        return lap._replace(frozen=self.op.seed)
 
     def size(self, lap: Lap, want: int) -> Size:
-        count = self.stop - self.start
-        if not self.streamed:
-            return Size(count, True)
-        known, final = self.inputs[0].size(self._inner(lap), int(self.members[min(max(want, 1), count) - 1]) + 1)
-        ready = int(np.searchsorted(self.members, known))
+        count = self.op.stop - self.op.start
+        if not self.node.streamed:
+            known, final = super().size(self._held(lap), self.op.total)
+            return Size(count, True) if final or known >= self.op.total else NOT_YET
+        known, final = super().size(self._held(lap), int(self._members[min(max(want, 1), count) - 1]) + 1)
+        ready = int(np.searchsorted(self._members, known))
         return Size(ready, final or ready == count)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        picked = self.members[positions] if self.streamed else self._pick(positions)
-        return Route([Part(self.inputs[0], self._inner(lap), picked)])
+        picked = self._members[positions] if self.node.streamed else self.op.pick(positions)
+        return super().route(self._held(lap), picked)
 
-    def mark(self, lap: Lap, position: int) -> Mark:
-        floor = int(self.members[min(position, len(self.members) - 1)]) if self.streamed else 0
-        return self.inputs[0].mark(self._inner(lap), floor)
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        first = int(self._members[min(position, len(self._members) - 1)]) if self.node.streamed else 0
+        return super().unread(self._held(lap), first)
 
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        super().restore(self._inner(lap), mark, Resume(replay=self.title))
-
-
-class Unsplit(Split):
-    """Counts the rows that a split will divide. Their number may depend on the order that it holds still."""
-
-    def __init__(self, seed: int) -> None:
-        super().__init__(0, 0, 0, seed, False)
-
-    def size(self, lap: Lap, want: int) -> Size:
-        return self.inputs[0].size(self._inner(lap), want)
-
-    def mark(self, lap: Lap, position: int) -> Mark:
-        return self.inputs[0].mark(self._inner(lap), position)
-
-
-class Zip(View):
-    name = "zip"
-    joins = passes_gaps = True
-
-    def columns(self) -> list[str]:
-        return require_distinct(self, [name for child in self.inputs for name in child.columns()])
-
-    def size(self, lap: Lap, want: int) -> Size:
-        sizes = [child.size(lap, want) for child in self.inputs]
-        known = min(size.known for size in sizes)
-        return Size(known, any(size == (known, True) for size in sizes))
-
-    def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        return Route([Part(child, lap, positions) for child in self.inputs], side_by_side)
-
-    def mark(self, lap: Lap, position: int) -> Mark:
-        return [child.mark(lap, position) for child in self.inputs]
-
-    def restore(self, lap: Lap, mark: Mark, resume: Resume) -> None:
-        for child, below in zip(self.inputs, mark, strict=True):
-            child.restore(lap, below, resume.renumbered(self))
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        super().restore(self._held(lap), checkpoint, Resume(replay=self.op.title))

@@ -10,8 +10,8 @@ from feedline.blocks import columns, values
 from feedline.blocks.columns import Column
 from feedline.blocks.keys import derive
 from feedline.common.checks import as_dtype
-from feedline.ops.base import Home, Lap, Source
-from feedline.ops.ordering.samplers import digest
+from feedline.common.hashing import array_digest
+from feedline.ops.base import RunsIn, Source
 
 _PROBES = 256
 
@@ -29,7 +29,7 @@ def as_column(data: Any) -> Column:
 class Arrays(Source):
     """Columns in memory."""
 
-    home = Home.MEMORY
+    runs_in = RunsIn.NEAR_DATA
     drops_gil = True
 
     def __init__(self, name: str, data: dict[str, Column]) -> None:
@@ -46,12 +46,15 @@ class Arrays(Source):
         probes = np.linspace(0, len(self) - 1, min(len(self), _PROBES)).astype(np.int64)
         rows = [columns.rows(columns.take(column, probes)) for column in self.data.values()]
         arrays = [values.shown(v.flat[:_PROBES]) for row in rows for v in row if isinstance(v, np.ndarray)]
-        return self.columns(), len(self), digest(np.frombuffer(b"".join(a.tobytes() for a in arrays), np.uint8))
+        return self.columns(), len(self), array_digest(np.frombuffer(b"".join(a.tobytes() for a in arrays), np.uint8))
+
+    def stamp(self, record: int) -> int:
+        return values.checksum([columns.row(column, record) for column in self.data.values()])
 
     def read_block(self, records: np.ndarray) -> Sequence[Column]:
         return [columns.take(column, records) for column in self.data.values()]
 
-    def labels(self, lap: Lap, column: str) -> np.ndarray:
+    def labels(self, column: str) -> np.ndarray:
         found = columns.dense(self.data[column]) if column in self.data else None
         if found is None or found.size != len(self):
             raise ValueError(f'PKSampler needs a column "{column}" with one value per row.')
@@ -106,7 +109,7 @@ class FakeImages(Made):
     def read_row(self, record: int) -> Sequence[Any]:
         return [*super().read_row(record), np.array(self._label(record), np.uint32)]
 
-    def labels(self, lap: Lap, column: str) -> np.ndarray:
+    def labels(self, column: str) -> np.ndarray:
         if column != "label":
             raise ValueError(f'the classes of {self.name} are in the column "label", not "{column}".')
         return np.array([self._label(record) for record in range(self.count)])

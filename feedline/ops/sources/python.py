@@ -4,7 +4,7 @@ import pickle
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,9 +12,12 @@ from feedline.blocks import values
 from feedline.blocks.block import Block
 from feedline.blocks.keys import Rng
 from feedline.native._order import tags
-from feedline.ops.base import Cursor, Home, Lap, Mark, Op, Source, Stream
+from feedline.ops.base import Cursor, Op, RunsIn, Source, Stream
 from feedline.ops.context import Context, Finished
+from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.signature import code_signature, data_signature
 from feedline.ops.transform import function_name
+from feedline.ops.user_objects import pass_epoch_to
 
 _END: Any = object()
 
@@ -41,24 +44,48 @@ class RowReader:
         return row
 
 
-class Indexed(Source):
-    """An object with `__getitem__` and `__len__`."""
+class _PythonSource(Op):
+    """What the two ways of reading a user's object share."""
 
     name = "GeneratorDataset"
     user_code = True
 
-    def __init__(self, source: Any, reader: RowReader, processes: bool) -> None:
+    def __init__(self, source: Any, reader: RowReader) -> None:
         self.source, self.reader = source, reader
-        self.home = Home.WORKER if processes else Home.CALLER
+        self._signatures: dict[bool, str] = {}  # filled once, for this op and its copies
 
     def describe(self) -> str:
         return f"{self.name}({function_name(self.source)})"
 
+    def functions(self) -> list[Any]:
+        return [self.source]
+
+    def data_signature(self, versioned: bool) -> str:
+        if versioned not in self._signatures:  # an object may change its own state as it is read
+            self._signatures[versioned] = (code_signature if versioned else data_signature)(self.functions())
+        return self._signatures[versioned]
+
+    def set_epoch(self, epoch: int) -> None:
+        pass_epoch_to(self.source, epoch)
+
+
+class Indexed(_PythonSource, Source):
+    """An object with `__getitem__` and `__len__`."""
+
+    length = 0  # as it was when the pipeline was planned
+
+    def __init__(self, source: Any, reader: RowReader, processes: bool) -> None:
+        super().__init__(source, reader)
+        self.runs_in = RunsIn.WORKER if processes else RunsIn.TRAINER
+
     def identity(self) -> Any:
         return function_name(self.source), self.reader.names, len(self)
 
-    def prepare(self) -> None:
-        self.length = len(self.source)
+    def resolved(self, inputs: Sequence[list[str]]) -> Self:
+        return self.replace(length=len(self.source))
+
+    def is_outdated(self) -> bool:
+        return len(self.source) != self.length
 
     def __len__(self) -> int:
         return self.length
@@ -115,46 +142,29 @@ class Recording:
         return True
 
 
-class Iterated(Stream):
+class Iterated(_PythonSource, Stream):
     """An iterable, or a callable that returns one. It cannot seek, so resuming reads it again and discards."""
 
-    name = "GeneratorDataset"
-    home = Home.CALLER
-    user_code = True
-
-    def __init__(self, source: Iterable[Any] | Callable[[], Iterable[Any]], reader: RowReader) -> None:
-        self.source, self.reader = source, reader
-
-    def describe(self) -> str:
-        return f"{self.name}({function_name(self.source)})"
+    runs_in = RunsIn.TRAINER
 
     def identity(self) -> Any:
         return function_name(self.source), self.reader.names
 
-    def columns(self) -> list[str]:
+    def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
         return self.reader.names
 
     def for_counting(self) -> Op:
-        if not isinstance(self.source, Sized):
-            return self
-        counted = Indexed(self.source, self.reader, False).linked(())
-        counted.setup = self.setup
-        counted.prepare()
-        return counted
+        return Indexed(self.source, self.reader, False).resolved(()) if isinstance(self.source, Sized) else self
 
-    def open(self, lap: Lap, position: int, extra: Mark) -> Cursor:
-        return _Items(self, self.row_key(lap), position)
+    def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
+        return _Items(self, position)
 
 
 class _Items(Cursor):
-    def __init__(self, op: Iterated, key: int, start: int) -> None:
-        self.op, self.key, self.start = op, key, start
+    def __init__(self, op: Iterated, start: int) -> None:
+        self.op, self.start = op, start
         self.items: Iterator[Any] | None = None
         self.position = 0
-
-    def _tags(self, start: int, count: int) -> np.ndarray:
-        numbers = np.arange(start, start + count)
-        return tags(self.key, numbers, numbers, self.op.id)
 
     def _next(self) -> Any:
         if self.items is None:
@@ -184,10 +194,11 @@ class _Items(Cursor):
             self.position += 1
             return convert(item)
 
-        block = Block({}, self._tags(self.position, 0 if self.done else count))
+        numbers = np.arange(self.position, self.position + (0 if self.done else count))
+        block = Block({}, tags(context.row_key, numbers, numbers, context.node))
         results, block = context.each_row(self.op.name, block, one_row, user_code=True)
         block.error = block.error or failure
         return block.with_columns(dict(zip(self.op.reader.names, map(list, zip(*results)))))
 
-    def mark(self) -> tuple[int, Mark]:
+    def checkpoint(self) -> tuple[int, Checkpoint]:
         return self.position, None

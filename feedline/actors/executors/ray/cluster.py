@@ -18,6 +18,7 @@ from typing import Any
 
 import psutil
 
+from feedline.actors.scheduler import watch
 from feedline.common.errors import OpError
 from feedline.common.settings import Settings, default_budget, usable_cores
 
@@ -198,9 +199,7 @@ def without_services(folder: str) -> Iterator[None]:
 
 
 def _stop() -> None:
-    from feedline.actors.scheduler import run as scheduler
-
-    scheduler.close_all()
+    watch.close_runs()
     sys.modules["ray"].shutdown()
 
 

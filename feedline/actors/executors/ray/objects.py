@@ -1,5 +1,6 @@
-"""Reading blocks from Ray's object store."""
+"""Blocks in Ray's object store."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -8,15 +9,20 @@ from feedline.actors.executors.ray import pool
 from feedline.actors.job import Lost, Stored
 from feedline.blocks.block import Block
 
+# How Ray says that an actor is gone.
+DEATHS = (ray.exceptions.RayActorError, ray.exceptions.OutOfMemoryError, ray.exceptions.ActorUnschedulableError)
 
-def fetch(held: list[Any], timeout: float) -> list[Block]:
-    """Every handle is of a finished block, so one that does not arrive in time is on a dead or frozen node."""
-    blocks = []
-    for handle in held:
+
+@dataclass(frozen=True)
+class RayObject(Stored):
+    ref: Any
+    host: str  # type: ignore[misc]
+
+    def fetch(self, timeout: float) -> Block:
+        """The block is finished, so if it does not arrive in time it is on a dead or frozen node."""
         try:
-            blocks.append(ray.get(handle.ref, timeout=timeout) if isinstance(handle, Stored) else handle)
+            return ray.get(self.ref, timeout=timeout)
         except ray.exceptions.RayError as error:
             if isinstance(error, ray.exceptions.GetTimeoutError):
-                pool.shared().shun(handle.node)
-            raise Lost(f"a block on node {handle.node[:8]} is gone ({type(error).__name__})") from None
-    return blocks
+                pool.shared().shun(self.host)
+            raise Lost(f"a block on node {self.host[:8]} is gone ({type(error).__name__})") from None

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import pickle
+import threading
 import traceback
 from typing import Any
 
@@ -11,8 +12,8 @@ import ray
 from ray import cloudpickle
 from ray.experimental import internal_kv
 
-from feedline.actors.executors import shipping
-from feedline.actors.job import Call, Receipt
+from feedline.actors.executors.ray import shipping
+from feedline.actors.job import Job, Report
 from feedline.actors.runner import Activity, Runner
 from feedline.blocks import arrow, memory  # noqa: F401 - arrow is loaded now, so that the first job does not pay for it
 from feedline.blocks.block import Block
@@ -22,9 +23,12 @@ from feedline.ops.context import Cancelled, Context
 _TRAILS = b"feedline"
 
 
-def pack_call(token: str, call: Call) -> bytes:
-    """Ray passes bytes on as they are, which costs the scheduler far less than Ray's own pickling."""
-    return pickle.dumps((token, call), pickle.HIGHEST_PROTOCOL)
+def pack_task(token: str, job: Job, profiled: bool, trail: str) -> bytes:
+    """Ray passes bytes on as they are, which costs the scheduler far less than Ray's own pickling.
+
+    With a `trail`, the worker notes each row under that name before it touches it.
+    """
+    return pickle.dumps((token, job, profiled, trail), pickle.HIGHEST_PROTOCOL)
 
 
 def read_trail(trail: str) -> Any:
@@ -52,44 +56,48 @@ class OpActor:
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # the workers already fill the cores
         memory.keep_freed_memory()
         self._runners: dict[str, Runner] = {}
+        self._running = threading.Lock()  # held during a job, so that no kernel is closed under it
         self._node = ray.get_runtime_context().get_node_id()
 
     @ray.method(concurrency_group="side")
     def arm(self, token: str, shipment: shipping.Shipment) -> tuple[str, int, str]:
         """Returns the node, the process id, and why the ops cannot run here if they cannot."""
         try:
-            self._runners[token] = Runner(shipping.unpack(shipment), own_process=True)
+            self._runners[token] = shipping.unpack(shipment)
         except OpError as error:
             return self._node, os.getpid(), str(error)
         return self._node, os.getpid(), ""
 
-    @ray.method(concurrency_group="side")
+    @ray.method(concurrency_group="closing")
     def disarm(self, token: str) -> None:
         if (runner := self._runners.pop(token, None)) is not None:
             runner.cancel()
+            with self._running:
+                runner.close()
 
     @ray.method(concurrency_group="side")
     def status(self) -> dict[str, list[Activity]]:
         return {token: runner.activity() for token, runner in list(self._runners.items())}
 
     @ray.method(num_returns=2)
-    def run(self, packed: bytes, *blocks: Block) -> tuple[Block | None, Receipt | None]:
-        token, call = pickle.loads(packed)
+    def run(self, packed: bytes, *blocks: Block) -> tuple[Block | None, Report | None]:
+        token, job, profiled, trail = pickle.loads(packed)
 
         def note_row(context: Context) -> None:
-            at = pickle.dumps((context.op.id, context.step, context.tag))
-            internal_kv._internal_kv_put(call.trail.encode(), at, namespace=_TRAILS)
+            at = pickle.dumps((context.node, context.step, context.tag))
+            internal_kv._internal_kv_put(trail.encode(), at, namespace=_TRAILS)
 
-        if (runner := self._runners.get(token)) is None:
-            return None, None
+        out, err = io.StringIO(), io.StringIO()
         try:
-            with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
-                block, receipt = runner.run(call, blocks, note_row if call.trail else None)
+            with self._running, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+                if (runner := self._runners.get(token)) is None:
+                    return None, None
+                block, report = runner.run(job, blocks, profiled, note_row if trail else None)
         except Cancelled:
             return None, None
-        if call.trail:
-            read_trail(call.trail)
-        for fault in filter(None, [block.error, *receipt.faults]):
+        if trail:
+            read_trail(trail)
+        for fault in filter(None, [block.error, *report.faults, *report.fallbacks]):
             _make_portable(fault)
-        receipt.printed, receipt.node = (out.getvalue(), err.getvalue()), self._node
-        return block, receipt
+        report.printed, report.host = (out.getvalue(), err.getvalue()), self._node
+        return block, report

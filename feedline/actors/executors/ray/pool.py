@@ -7,7 +7,7 @@ from typing import Any
 
 import ray
 
-from feedline.actors.executors.ray import cluster as ray_start
+from feedline.actors.executors.ray import cluster
 from feedline.actors.executors.ray.op_actor import OpActor
 from feedline.common.settings import usable_cores
 
@@ -17,7 +17,7 @@ _STUCK = 2.0  # how long the call of a closed pipeline may keep its actor
 _SHUNNED = 120.0
 _NODE_LABEL = "ray.io/node-id"
 
-_Actor = ray.remote(concurrency_groups={"side": 3}, max_restarts=0, max_task_retries=0)(OpActor)
+_Actor = ray.remote(concurrency_groups={"side": 3, "closing": 8}, max_restarts=0, max_task_retries=0)(OpActor)
 
 
 @dataclass(eq=False)
@@ -34,7 +34,7 @@ class Worker:
 
 class Pool:
     def __init__(self) -> None:
-        self.private = ray_start.is_private()
+        self.private = cluster.is_private()
         self.here = ray.get_runtime_context().get_node_id()
         self.workers: list[Worker] = []
         self._shunned: dict[str, float] = {}
@@ -101,7 +101,7 @@ class Pool:
         keep = _IDLE_PRIVATE if self.private else _IDLE_ON_CLUSTER
         while True:
             time.sleep(0.5)
-            if not ray_start.is_up() or _pool[1] is not self:
+            if not cluster.is_up() or _pool[1] is not self:
                 return
             now = time.monotonic()
             with self._lock:

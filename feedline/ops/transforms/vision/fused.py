@@ -11,11 +11,11 @@ from feedline.blocks.keys import Rng
 from feedline.common.errors import Blame
 from feedline.native import _image
 from feedline.ops import meter
-from feedline.ops.maps import Step
+from feedline.ops.steps import FUSION_RULES, Step
 from feedline.ops.transforms.vision.decode import Decode, as_pil, encoded
-from feedline.ops.transforms.vision.finish import finish_at
 from feedline.ops.transforms.vision.image import MOST_PIXELS, ImageOp, Inter, rows_contiguous
 from feedline.ops.transforms.vision.moves import Cut, Geometric, Mirror, Move, Scale, Shape
+from feedline.ops.transforms.vision.trailing import NormalizeToPlanes, normalizing_at
 
 
 class _Frame:
@@ -56,6 +56,9 @@ class Fused(ImageOp):
     @property
     def name(self) -> str:
         return "fused[" + "+".join(transform.name for transform, _ in self.plain) + "]"
+
+    def unfused(self) -> Sequence[ImageOp]:
+        return [transform for transform, _ in self.plain]
 
     def _frame(self, height: int, width: int, row: int) -> _Frame | None:
         frame, shape = _Frame(height, width), Shape(height, width, self.pil)
@@ -121,20 +124,23 @@ def _run_of(steps: Sequence[Step]) -> list[tuple[Geometric, int]]:
     return run
 
 
-def fuse(steps: Sequence[Step]) -> list[Step]:
+def _fuse(steps: Sequence[Step]) -> list[Step]:
     fused, at = [], 0
     while at < len(steps):
         first = steps[at].transform
         decode = first if type(first) is Decode else None
         run = _run_of(steps[at + bool(decode) :])
-        finish = finish_at([step.transform for step in steps[at : at + 2]])
+        pixels = normalizing_at([step.transform for step in steps[at : at + 2]])
         if run and (decode or (len(run) > 1 and any(transform.scales for transform, _ in run))):
             fused.append(Step(Fused(decode, run)))
             at += len(run) + bool(decode)
-        elif finish is not None and finish.planes:
-            fused.append(Step(finish))
+        elif pixels is not None and pixels.planes:
+            fused.append(Step(NormalizeToPlanes(pixels)))
             at += 2
         else:
             fused.append(steps[at])
             at += 1
     return fused
+
+
+FUSION_RULES.append(_fuse)

@@ -11,6 +11,7 @@ from feedline.blocks.keys import Rng
 from feedline.common.checks import ASCENDING, Positive, Probability, above, at_least, length
 from feedline.ops.transform import Transform, is_pil, op
 from feedline.ops.transforms.vision.decode import Decode
+from feedline.ops.transforms.vision.fused import Fused
 from feedline.ops.transforms.vision.image import Inter, Offset, Side, Size, pair
 from feedline.ops.transforms.vision.moves import Cut, Geometric, Mirror, Move, Scale, Shape
 
@@ -204,8 +205,6 @@ class RandomCropDecodeResize(RandomResizedCrop):
         return self._decode.accept(value)
 
     def apply(self, value: Any, rng: Rng) -> Any:
-        from feedline.ops.transforms.vision.fused import Fused
-
         return Fused(self._decode, [(self._crop, rng.op)]).apply(value, rng)
 
 

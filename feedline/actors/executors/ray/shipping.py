@@ -11,15 +11,21 @@ from typing import Any, NamedTuple
 
 from ray import cloudpickle
 
-import feedline
-from feedline.common.errors import OpError
-from feedline.ops.base import Op, View
+from feedline.actors.plan.placement import Stage
+from feedline.actors.plan.plan import Plan
+from feedline.actors.runner import Runner
+from feedline.common.errors import OpError, is_own_file
+from feedline.common.settings import Settings
+from feedline.common.version import VERSION
+from feedline.ops.node import Node
 
 
 class Shipment(NamedTuple):
-    """What arms a worker. Ops with user code are bytes, so they load after the rest and as the worker's own copy."""
+    """What a worker needs to run a stage. Nodes with the user's code are bytes, so that they load after the rest."""
 
-    ops: dict[int, Op | bytes]
+    nodes: list[Node | bytes]
+    seed: int
+    settings: Settings
     version: str
     search_path: list[str]
     folder: str
@@ -28,20 +34,21 @@ class Shipment(NamedTuple):
 
 def _own_modules() -> dict[str, tuple[str, str]]:
     """The loaded modules that are not installed: the code beside the script."""
-    installed = tuple({*sysconfig.get_paths().values(), os.path.dirname(feedline.__file__)} - {sys.prefix})
+    installed = tuple(set(sysconfig.get_paths().values()) - {sys.prefix})
     found = {}
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__") or ""
-        own = isinstance(file, str) and file.endswith(".py") and not file.startswith(installed)
+        own = isinstance(file, str) and file.endswith(".py") and not (file.startswith(installed) or is_own_file(file))
         if own and name != "__main__" and "-packages" not in file and os.path.isfile(file):
             with open(file, "rb") as source:
                 found[name] = (file, importlib.util.decode_source(source.read()))
     return found
 
 
-def _pickled(op: Op) -> bytes:
+def _pickled(node: Node) -> bytes:
+    op = node.op
     try:
-        return cloudpickle.dumps(op)
+        return cloudpickle.dumps(node)
     except Exception as error:
         raise OpError(
             f"{op.title}: {op.describe()} cannot be sent to a worker process: {error}. Create locks, open files and "
@@ -49,11 +56,12 @@ def _pickled(op: Op) -> bytes:
         ) from error
 
 
-def pack(ops: list[Op], other_hosts: bool) -> Shipment:
-    working = [op for op in ops if not isinstance(op, View)]
-    shipped = {op.id: _pickled(op.detached()) if op.user_code else op.detached() for op in working}
-    modules = _own_modules() if other_hosts and any(op.user_code for op in working) else {}
-    return Shipment(shipped, feedline.__version__, [os.path.abspath(path) for path in sys.path], os.getcwd(), modules)
+def pack(stage: Stage, plan: Plan, other_hosts: bool) -> Shipment:
+    alone = [node.replace(inputs=()) for node in stage.computing]
+    nodes = [_pickled(node) if node.op.user_code or node.op.third_party else node for node in alone]
+    modules = _own_modules() if other_hosts and any(isinstance(node, bytes) for node in nodes) else {}
+    search_path = [os.path.abspath(path) for path in sys.path]
+    return Shipment(nodes, plan.seed, plan.settings, VERSION, search_path, os.getcwd(), modules)
 
 
 class _SentModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -75,10 +83,10 @@ class _SentModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 _sent = _SentModules()
 
 
-def unpack(shipment: Shipment) -> dict[int, Op]:
+def unpack(shipment: Shipment) -> Runner:
     host = os.uname().nodename
-    if shipment.version != feedline.__version__:
-        raise OpError(f"The node {host} has feedline {feedline.__version__}, and the driver {shipment.version}.")
+    if shipment.version != VERSION:
+        raise OpError(f"The node {host} has feedline {VERSION}, and the driver {shipment.version}.")
     sys.path += [path for path in shipment.search_path if path not in sys.path]
     importlib.invalidate_caches()
     if os.path.isdir(shipment.folder):
@@ -87,11 +95,11 @@ def unpack(shipment: Shipment) -> dict[int, Op]:
     if shipment.modules and _sent not in sys.meta_path:
         sys.meta_path.append(_sent)
     try:
-        ops = {number: cloudpickle.loads(op) if isinstance(op, bytes) else op for number, op in shipment.ops.items()}
+        nodes = [cloudpickle.loads(node) if isinstance(node, bytes) else node for node in shipment.nodes]
     except Exception as error:
         raise OpError(f"The node {host} cannot load the pipeline's Python code: {error!r}.") from None
-    for op in ops.values():
+    for op in (node.op for node in nodes):
         for path in op.paths():
             if not os.path.exists(path):
                 raise OpError(f"{op.title}: the node {host} cannot see {path}. Every node needs the data at that path.")
-    return ops
+    return Runner(nodes, shipment.seed, shipment.settings, own_process=True)

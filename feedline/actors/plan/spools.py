@@ -1,0 +1,76 @@
+"""Where a plan needs spools: after each op whose number of rows is known only once they are computed."""
+
+import enum
+
+from feedline.ops.base import Map, Op, Source, Stream, View
+from feedline.ops.node import Node
+
+
+class Spool(Op):
+    """Holds the finished blocks of its input and numbers their rows afresh, so that views can address them.
+
+    Behind a filter that keeps the input rows 0, 3 and 4, those are the spool's positions 0, 1 and 2.
+    """
+
+    name = "spool"
+
+    def describe(self) -> str:
+        return ""
+
+
+class Count(View):
+    """Tops a plan that is run for its number of rows. It gives no rows, and ends once its input's size is final."""
+
+    name = "count"
+
+    def describe(self) -> str:
+        return ""
+
+
+class _Drift(enum.IntEnum):
+    """How far the rows that a node gives can stray from the positions that it was asked for."""
+
+    NONE = 0
+    GAPS = 1  # bad rows may be missing, and the block says where
+    ANY = 2  # any number of rows may come
+
+
+def _spooled(node: Node) -> Node:
+    return Node(Spool(), (node,), node.columns, throttled=node.throttled, streamed=True)
+
+
+def _bearable(op: Op) -> _Drift:
+    """The most drift in its input that an op can pass on."""
+    if isinstance(op, Map):
+        return _Drift.ANY
+    return _Drift.GAPS if isinstance(op, View) and op.passes_gaps else _Drift.NONE
+
+
+def _add_spools(node: Node, drops_bad_rows: bool, counts_bad_rows: bool) -> tuple[Node, _Drift]:
+    op, bearable = node.op, _bearable(node.op)
+    counts_bad_rows = counts_bad_rows and op.one_to_one
+    below = [_add_spools(child, drops_bad_rows, counts_bad_rows) for child in node.inputs]
+    inputs = tuple(child if drift <= bearable else _spooled(child) for child, drift in below)
+    node = node.replace(inputs=inputs, streamed=any(child.streamed for child in inputs))
+    if isinstance(op, Stream):
+        return _spooled(node), _Drift.NONE
+    if not op.one_to_one:
+        return node, _Drift.ANY
+    drifts = [drift for _, drift in below if drift <= bearable]
+    if drops_bad_rows and not counts_bad_rows and (isinstance(op, Source) or (isinstance(op, Map) and op.fallible)):
+        drifts.append(_Drift.GAPS)
+    return node, max(drifts, default=_Drift.NONE)
+
+
+def with_spools(root: Node, drops_bad_rows: bool, counts_bad_rows: bool) -> Node:
+    """The tree with a spool after each stream, and after each run of maps that may not give one row per position.
+
+    `drops_bad_rows` says that a failing row is left out. With `counts_bad_rows` the tree is only to be counted, and
+    such a row counts as if it were there wherever that spares computing it.
+    """
+    root, drift = _add_spools(root, drops_bad_rows, counts_bad_rows)
+    return _spooled(root) if drift else root
+
+
+def without_spools(root: Node) -> Node:
+    return root.rebuilt(lambda node: node.inputs[0] if isinstance(node.op, Spool) else node)

@@ -1,0 +1,41 @@
+"""`preview`: from a dataset to the rows and the settings of a contact sheet."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from feedline.actors.plan.planner import plan_to_count
+from feedline.api.pipeline import Pipeline
+from feedline.ops.maps import Apply, Select
+from feedline.ops.node import Node
+from feedline.ops.transforms.vision.normalize import Normalize, NormalizePad
+
+_MOST_PIXELS = 1 << 27
+
+
+def _normalizers(node: Node) -> dict[str, Any]:
+    """The last transform that normalised each column."""
+    found: dict[str, Any] = {}
+    for child in node.inputs:
+        found |= _normalizers(child)
+    if isinstance(op := node.op, Select):
+        found |= {new: found[old] for old, new in op.renamed.items() if old in found}
+    elif isinstance(op, Apply):
+        steps = [step.transform for step in op.steps if isinstance(step.transform, Normalize | NormalizePad)]
+        found[op.writes[0]] = steps[-1] if steps else found.get(op.reads[0])
+    return found
+
+
+def preview(
+    dataset: Pipeline, count: int, size: int, class_indexing: dict[str, Any], columns: Sequence[Any], box_format: str
+) -> Any:
+    """`columns` are the names, or None, of the columns with the images, the boxes and the labels."""
+    from feedline.api.contact_sheet import Sheet, unbatched
+
+    if count * size * size > _MOST_PIXELS:
+        raise ValueError(f"preview: {count} images of size {size} are over {_MOST_PIXELS:,} pixels.")
+    classes = {label[0] if isinstance(label, list) else label: name for name, label in class_indexing.items()}
+    image, box, label = columns
+    sheet = Sheet(size, image, box, label, box_format, classes, _normalizers(dataset._plan(plan_to_count).written))
+    with dataset._look() as (names, batches):
+        times = dataset._batchings()
+        return sheet.draw((row for batch in batches for row in unbatched(dict(zip(names, batch)), times)), count)

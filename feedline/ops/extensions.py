@@ -1,0 +1,237 @@
+"""The classes that `feedline.extend` publishes, and the ops that stand for their subclasses in a pipeline."""
+
+import dataclasses
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import numpy as np
+
+from feedline.blocks import values
+from feedline.blocks.block import Block
+from feedline.blocks.keys import Rng
+from feedline.common.checks import Names, as_names, check, check_fields
+from feedline.ops import base, transform
+from feedline.ops.context import Context
+from feedline.ops.signature import code_signature, signature
+from feedline.ops.sources.python import RowReader
+
+DECLARED: dict[str, type["Declared"]] = {}  # every subclass of `Source` and `Transform` so far, by `declared_name`
+
+
+def declared_name(kind: type) -> str:
+    """How pipeline files name a class from outside. The module keeps it apart from the classes of others."""
+    return f"{kind.__module__}:{kind.__name__}"
+
+
+@dataclass_transform(eq_default=False)
+class Declared:
+    """A class whose annotated fields are its arguments: checks, `repr` and JSON derive from them."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__init__" in vars(cls):
+            raise TypeError(
+                f"{cls.__name__}: declare the arguments as annotated fields, and move __init__ to prepare()."
+            )
+        dataclasses.dataclass(eq=False)(cls)
+        if Declared not in cls.__bases__:
+            DECLARED[declared_name(cls)] = cls
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        self.prepare()
+
+    def prepare(self) -> None:
+        """Called once the arguments are checked. Raise for a bad combination, and derive what the other methods need.
+
+        The attributes that it sets are pickled for the workers, and must not change afterwards.
+        """
+
+    def _arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}  # type: ignore[arg-type]
+
+    def _fingerprint(self) -> str:
+        """A hash of the arguments that is the same in every process."""
+
+        def stable(value: Any) -> Any:
+            if isinstance(value, os.PathLike):
+                return os.fspath(value)
+            return transform.function_name(value) if callable(value) else value
+
+        return signature({name: stable(value) for name, value in self._arguments().items()})
+
+
+class Transform(Declared):
+    """The base class for transforms of your own. Declare the arguments as annotated fields, and define `apply`.
+
+    Unlike a plain function in `map`, it runs wherever the built-in transforms do, on all cores, and is written to
+    pipeline files. So `apply` must depend on nothing but the fields, its inputs and `rng`.
+
+    Set `random = False` in one that never draws, so that its results can be cached. `cost` is a guess at the seconds
+    per row, and only decides whether a pipeline is worth worker processes.
+
+    >>> class Scale(Transform):
+    ...     factor: float = 2.0
+    ...     random = False
+    ...     def apply(self, x, rng):
+    ...         return x * self.factor
+    >>> Scale(3.0)(np.array([1, 2])).tolist()
+    [3.0, 6.0]
+    """
+
+    random: ClassVar[bool] = True
+    cost: ClassVar[float] = 1e-4
+
+    def apply(self, *values_and_rng: Any) -> Any:
+        """Given one row's input columns as read-only arrays, and then an `Rng`, return a value or a tuple of them."""
+        raise NotImplementedError(f"{type(self).__name__} must define apply(self, value, rng).")
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self._as_transform()(*inputs)
+
+    def _as_transform(self) -> "ExternalTransform":
+        return ExternalTransform(self)
+
+
+class Source(Declared):
+    """The base class for sources of your own, such as a file format. `CustomDataset` makes a dataset of one.
+
+    Declare the arguments as annotated fields, and define `columns`, `__len__` and `read`. Rows are read in any order,
+    on any worker, and more than once, so `read` must give the same row for an index every time. `cost` is a guess at
+    the seconds per row, and only decides whether a pipeline is worth worker processes.
+    """
+
+    cost: ClassVar[float] = 1e-4
+
+    def columns(self) -> Sequence[str]:
+        """The names of the columns."""
+        raise NotImplementedError(f"{type(self).__name__} must define columns(self).")
+
+    def __len__(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} must define __len__(self).")
+
+    def open(self) -> Any:
+        """Return what `read` needs and cannot be pickled, such as an open file. Each reading thread gets its own."""
+        return None
+
+    def read(self, index: int, resource: Any) -> Any:
+        """One row: a tuple with a value per column, or a dict by column name. `resource` is what `open` returned."""
+        raise NotImplementedError(f"{type(self).__name__} must define read(self, index, resource).")
+
+    def close(self, resource: Any) -> None:
+        """Free what `open` returned, when the pipeline stops. By default this calls its `close` method."""
+        if hasattr(resource, "close"):
+            resource.close()
+
+    def identity(self) -> Any:
+        """A string, a number or a tuple of them that changes whenever the rows do, such as a hash of a file's header.
+
+        A state is refused if it has changed, and cached rows are kept under it. Without one the source is not cached.
+        """
+        return None
+
+    def origin(self, index: int) -> str:
+        """Where a row is, for error messages: "data.bin, offset 4096". It must be quick."""
+        return ""
+
+
+def _read_only(value: Any) -> Any:
+    """Arrays may be shared with other rows, a cache or another process."""
+    if isinstance(value, dict):
+        return {key: _read_only(item) for key, item in value.items()}
+    if isinstance(value := values.shown(value, copy=False), np.ndarray) and value.flags.writeable:
+        value = value if isinstance(value, values.ExactText) else value.view()
+        value.flags.writeable = False
+    return value
+
+
+class ExternalTransform(transform.Transform):
+    """Runs a `Transform` from outside among the built-in ones."""
+
+    keeps_columns = False
+
+    def __init__(self, declared: Transform) -> None:
+        self.declared, self._fingerprint = declared, declared._fingerprint()
+        vars(self).update(random=declared.random, cost=declared.cost)
+
+    @property
+    def name(self) -> str:
+        return type(self.declared).__name__
+
+    def __repr__(self) -> str:
+        return f"{self.name}({self._fingerprint})"
+
+    def functions(self) -> list[Any]:
+        return [self.declared]
+
+    def apply(self, *args: Any) -> Any:
+        rng: Rng = args[-1]
+        result = self.declared.apply(*map(_read_only, args[:-1]), rng)
+        if rng.used and not self.random:
+            raise ValueError("it draws random numbers, and its class says random = False.")
+        return transform.taken(result)
+
+
+class ExternalSource(base.Source):
+    """Runs a `Source` from outside. What the scheduler needs of it is asked once per plan, on the trainer's thread."""
+
+    third_party = holds_resources = drops_gil = True
+    length, names, stated = 0, list[str](), None
+
+    def __init__(self, declared: Source) -> None:
+        self.declared, self.name, self.cost = declared, type(declared).__name__, declared.cost
+
+    def resolved(self, inputs: Sequence[list[str]]) -> Self:
+        names = as_names(check(self.name, "the result of columns()", self.declared.columns(), Names))
+        return self.replace(length=len(self.declared), names=names, stated=self.declared.identity())
+
+    def __len__(self) -> int:
+        return self.length
+
+    def columns(self) -> list[str]:
+        return self.names
+
+    def identity(self) -> Any:
+        return self.length, self.names, self.stated
+
+    @property
+    def identified(self) -> bool:
+        return self.stated is not None
+
+    def functions(self) -> list[Any]:
+        return [self.declared]
+
+    def data_signature(self, versioned: bool) -> str:
+        return code_signature(self.functions()) + self.declared._fingerprint()
+
+    def origin(self, record: int) -> str:
+        return self.declared.origin(record)
+
+    def kernel(self) -> base.Kernel:
+        return _ExternalSourceKernel(self)
+
+
+class _ExternalSourceKernel(base.Kernel):
+    def __init__(self, op: ExternalSource) -> None:
+        self._op, self._to_values = op, RowReader(op.names, None)
+        self._resources: dict[int, Any] = {}  # by thread
+
+    def read(self, block: Block, records: np.ndarray, context: Context) -> Block:
+        source, thread, numbers = self._op.declared, threading.get_ident(), records.tolist()
+        if thread not in self._resources:
+            context.step = "open"
+            self._resources[thread] = source.open()
+
+        def one_row(index: int, rng: Rng) -> list[Any]:
+            row = source.read(numbers[index], self._resources[thread])
+            by_name = isinstance(row, dict) and all(name in row for name in self._op.names)
+            return self._to_values([row[name] for name in self._op.names] if by_name else row)
+
+        rows, block = context.each_row(self._op.name, block, one_row, user_code=True)
+        return block.with_columns(dict(zip(self._op.names, map(list, zip(*rows)))))
+
+    def close(self) -> None:
+        while self._resources:
+            self._op.declared.close(self._resources.popitem()[1])
