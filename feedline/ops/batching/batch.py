@@ -138,8 +138,9 @@ class _BatchRouter(_GroupingRouter[Batch], of=Batch):
         known, final = self.inputs[0].size(lap, min(self._first_row(lap, max(want, first)), ENDLESS))
         if known == ENDLESS:
             return Size(ENDLESS, False)
-        whole, rest = divmod(max(0, known - row), self.op.batch_rows)
-        return Size(first + whole + bool(rest and final and not self.op.drop_remainder), final)
+        # An anchor can lie past the input's end, if it was saved before that end was known. This then counts back.
+        whole, rest = divmod(known - row, self.op.batch_rows)
+        return Size(max(0, first + whole + bool(rest and final and not self.op.drop_remainder)), final)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
         return self.consecutive(lap, positions, self._first_row(lap, positions), self._first_row(lap, positions + 1))

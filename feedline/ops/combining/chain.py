@@ -29,6 +29,7 @@ class _Passes:
 
     first: int = 0  # the number of the first
     starts: list[int] = field(default_factory=lambda: [0])  # the position at which each starts
+    empty: int = 0  # how many of the latest had no rows
 
     def holding(self, position: int) -> int:
         """The index in `starts` of the pass that a position lies in."""
@@ -54,7 +55,7 @@ class _ChainRouter(Router[ViewT]):
         starts, most_empty = passes.starts, _EMPTY_PASSES + len(self.inputs)
         while True:
             last = self.pass_at(lap, passes.first + len(starts) - 1)
-            if last is None or (len(starts) > most_empty and starts[-1] == starts[-most_empty]):
+            if last is None or passes.empty >= most_empty:
                 return Size(starts[-1], True)
             if starts[-1] > want:
                 return Size(starts[-1], False)
@@ -62,6 +63,7 @@ class _ChainRouter(Router[ViewT]):
             if not final:
                 return Size(min(starts[-1] + known, ENDLESS), False)
             starts.append(starts[-1] + known)
+            passes.empty = 0 if known else passes.empty + 1
 
     def size(self, lap: Lap, want: int) -> Size:
         return self.grow(lap, want)
