@@ -7,6 +7,7 @@ makes a real Ray call, to an actor that returns at once, so the scheduler pays w
 import argparse
 import heapq
 import itertools
+import pickle
 import tempfile
 import threading
 import time
@@ -16,19 +17,20 @@ import numpy as np
 
 import feedline as ds
 from feedline import vision
+from feedline.actors.counting import PlanRouting
+from feedline.actors.executors.base import DEPTH
 from feedline.actors.executors.ray import cluster
-from feedline.actors.executors.threads import DEPTH
-from feedline.actors.job import Receipt, Stored
+from feedline.actors.job import Report, Stored
 from feedline.actors.scheduler.run import Run
 from feedline.common import settings
-from feedline.ops.base import Lap
+from feedline.ops.positions import ENDLESS, Lap
 
 IMAGE_BYTES = 224 * 224 * 3
 
 
-class SimulatedCrew:
-    def __init__(self, foreman, replicas, row_seconds, actor):
-        self.foreman, self.replicas, self.row_seconds, self.actor = foreman, replicas, row_seconds, actor
+class SimulatedExecutor:
+    def __init__(self, listener, replicas, row_seconds, actor):
+        self.listener, self.replicas, self.row_seconds, self.actor = listener, replicas, row_seconds, actor
         self.free_at = [0.0] * replicas
         self.load = self.tasks = 0
         self.due, self.order, self.lock, self.open = [], itertools.count(), threading.Lock(), True
@@ -36,23 +38,19 @@ class SimulatedCrew:
 
     @property
     def task_seconds(self):
-        from feedline.actors.executors.ray.executor import RayCrew
+        from feedline.actors.executors.ray.executor import RayExecutor  # once the private Ray has imported Ray
 
-        return RayCrew.task_seconds.fget(self)
+        return RayExecutor.task_seconds.fget(self)
 
     def has_room(self):
         return self.load < DEPTH * self.replicas
 
-    def submit(self, task, call):
-        from feedline.actors.executors.ray.op_actor import (
-            pack_call,  # only once the private Ray has imported Ray its own way
-        )
-
+    def submit(self, task):
         self.load += 1
         end = max(time.monotonic(), self.free_at[0]) + task.rows * self.row_seconds
         heapq.heapreplace(self.free_at, end)
-        block, receipt = self.actor.run.remote(pack_call("", call))
-        receipt.future().add_done_callback(lambda future: self.answered(end, task, block, future))
+        _, report = self.actor.run.remote(pickle.dumps(task.job))
+        report.future().add_done_callback(lambda future: self.answered(end, task, future))
 
     def answered(self, end, *result):
         with self.lock:
@@ -62,15 +60,15 @@ class SimulatedCrew:
         while self.open:
             with self.lock:
                 while self.due and self.due[0][0] <= time.monotonic():
-                    self.foreman.post(self.done, *heapq.heappop(self.due)[2])
+                    self.listener.post(self.done, *heapq.heappop(self.due)[2])
             time.sleep(0.002)
 
-    def done(self, task, block, future):
+    def done(self, task, future):
         self.load -= 1
         self.tasks += 1
-        receipt = future.result()
-        receipt.rows, receipt.nbytes, receipt.seconds = task.rows, task.rows * IMAGE_BYTES, task.rows * self.row_seconds
-        self.foreman.finished(task, Stored(block, ""), receipt)
+        report = future.result()
+        report.rows, report.nbytes, report.seconds = task.rows, task.rows * IMAGE_BYTES, task.rows * self.row_seconds
+        self.listener.finished(task, Stored(), report)
 
     def tick(self):
         pass
@@ -81,26 +79,27 @@ class SimulatedCrew:
 
 class Echo:
     def run(self, packed):
-        return None, Receipt(0, 0, 0.0, None, (), [], [])
+        return None, Report(0, 0, 0.0)
 
 
-def measure(dataset, actor, replicas, row_seconds, seconds, **overrides):
+def measure(dataset, actor, replicas, row_seconds, seconds, ticket_rows=ENDLESS):
     """Images and calls per second, and the scheduler process's share of one core."""
-    crews = []
+    made = []
 
-    def hire(stages, foreman):
-        crews.extend(SimulatedCrew(foreman, replicas, row_seconds, actor) for _ in stages)
-        return dict(zip(stages, crews))
+    def executors(listener):
+        made.append(SimulatedExecutor(listener, replicas, row_seconds, actor))
+        return lambda stage: made[0]
 
-    run = Run(dataset._plan(executor="ray", **overrides), Lap(0), 0, 10**6, hire)
+    plan = dataset._plan(executor="ray")
+    run = Run(plan, PlanRouting(plan), Lap(0), 0, 10**6, ticket_rows=ticket_rows, executors=executors)
     for length in (seconds, seconds):
-        batches, tasks, began, cpu = 0, crews[0].tasks, time.monotonic(), time.process_time()
+        batches, tasks, began, cpu = 0, made[0].tasks, time.monotonic(), time.process_time()
         while (took := time.monotonic() - began) < length:
-            parcel = run.take()
-            run.commit(parcel.epoch, parcel.start)
-            batches += parcel.count
+            ticket = run.take()
+            run.commit(ticket.lap.epoch, ticket.start)
+            batches += ticket.count
     run.close()
-    return 64 * batches / took, (crews[0].tasks - tasks) / took, (time.process_time() - cpu) / took
+    return 64 * batches / took, (made[0].tasks - tasks) / took, (time.process_time() - cpu) / took
 
 
 def main():
@@ -119,7 +118,7 @@ def main():
         (Path(folder) / "class" / "never-read.jpg").touch()
         source = ds.ImageFolderDataset(folder, sampler=ds.RandomSampler(True, 1_281_167))
         dataset = source.map([vision.Decode(), vision.RandomResizedCrop(224)]).batch(64)
-        _, ceiling, _ = measure(dataset, actor, 32, 0.0, options.seconds / 4, parcel_rows=1)
+        _, ceiling, _ = measure(dataset, actor, 32, 0.0, options.seconds / 4, ticket_rows=1)
         rate, calls, cpu = measure(dataset, actor, options.cores, options.ms / 1e3, options.seconds)
     print(f"With replicas that answer at once: {ceiling:,.0f} tickets/s.")
     print(

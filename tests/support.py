@@ -63,6 +63,11 @@ def firsts(source):
     return [row[0].tolist() for row in source]
 
 
+def flat(source):
+    """The same, with the values of all batches in one list."""
+    return [value for row in source for value in np.ravel(row[0]).tolist()]
+
+
 def digest(value):
     if isinstance(value, dict):
         return digest([[key, item] for key, item in value.items()])

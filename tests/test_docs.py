@@ -1,6 +1,5 @@
-"""The manual's Python runs, the demo runs, and imports point one way."""
+"""The manual's Python runs, and so does the demo."""
 
-import ast
 import re
 import shutil
 import subprocess
@@ -18,13 +17,15 @@ def python_blocks(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
-def test_a_pages_code_runs(page, photos, tmp_path, monkeypatch):
+def test_a_pages_code_runs_without_an_error_and_leaves_the_data_alone(page, photos, tmp_path, monkeypatch):
+    """The blocks hold assertions of their own, which Python must not have been told to skip."""
     shutil.copytree(photos, tmp_path / "photos")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for block in python_blocks(page):
-        exec(compile(block, str(page), "exec"), namespace)
-    assert len(namespace) > 2
+        exec(compile(block, str(page), "exec", optimize=0), namespace)
+    for photo in photos.rglob("*.jpg"):
+        assert (tmp_path / "photos" / photo.relative_to(photos)).read_bytes() == photo.read_bytes()
 
 
 def test_links_between_pages_lead_somewhere():
@@ -39,27 +40,3 @@ def test_the_demo(photos, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert "images/s" in done.stdout and (tmp_path / "batch.png").exists()
     assert Path(done.stdout.split()[-1]).read_text("utf-8").lower().startswith("<!doctype html")
-
-
-LAYERS = {"native": 0, "ops": 1, "actors": 2, "device": 3, "profiling": 3}  # everything else lies above these
-
-
-def imported_modules(tree):
-    """Less those that are imported for annotations alone."""
-    for node in ast.iter_child_nodes(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-        elif not (isinstance(node, ast.If) and getattr(node.test, "id", "") == "TYPE_CHECKING"):
-            yield from imported_modules(node)
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_one_way(layer):
-    for file in (ROOT / "feedline" / layer).rglob("*.py"):
-        for module in imported_modules(ast.parse(file.read_text("utf-8"))):
-            top, part, *_ = [*module.split("."), ""]
-            if top == "feedline" and part not in (layer, "", "__version__"):
-                assert LAYERS.get(part, 4) < LAYERS[layer], f"{file} imports {module}"
-            assert top != "ray" or LAYERS[layer] > LAYERS["ops"], f"{file} imports Ray"

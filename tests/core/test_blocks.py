@@ -11,9 +11,14 @@ from PIL import Image
 from support import digest, firsts, rows
 
 import feedline as ds
+from feedline.actors.assembler import Assembler
+from feedline.actors.job import Combine, Given
 from feedline.blocks import arrow, columns, values
 from feedline.blocks.arrow import cells
 from feedline.blocks.block import Block
+from feedline.ops.joins import Group
+from feedline.ops.meter import Meter
+from feedline.ops.tail import TailOp
 
 DTYPES = st.sampled_from(["bool", "i1", "u2", "i4", "u8", "f2", "f4", "f8", "c8"])
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
@@ -204,3 +209,17 @@ def test_a_column_of_over_two_gibibytes():
     column[1][-1] = 9
     back = arrow.from_arrow(arrow.to_arrow(column))
     assert [(len(value), value[-1]) for value in back] == [(2**30 + 1, 0), (2**30 + 2, 9)]
+
+
+def test_a_tail_runs_any_ops_in_the_one_copy():
+    class Widen(TailOp):
+        def result(self, shape, dtype):
+            return (*shape, 2), np.dtype("float32")
+
+        def into(self, values, out):
+            out[...] = np.stack([values, values / 2], -1)
+
+    block = Block({"x": np.array([[2], [4]], np.uint8)}, np.zeros((2, 3), np.uint64))
+    job = Combine(0, Group(0, np.array([2])), [Given([(0, None)])])
+    ((batch,),) = Assembler(["x"], {"x": [Widen(), Widen()]}).rows(job, [block], Meter())
+    assert batch.dtype == np.float32 and batch.tolist() == [[[[2, 1], [1, 0.5]]], [[[4, 2], [2, 1]]]]

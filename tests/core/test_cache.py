@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import MEAN, STD, check_contract, digests, encode, firsts, numbers, picture, run_script, use, write_photos
+from support import MEAN, STD, check_contract, digests, encode, firsts, picture, run_script, use, write_photos
 
 import feedline as ds
 from feedline import cli, vision

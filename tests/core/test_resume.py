@@ -179,3 +179,60 @@ def test_level_ranks_behind_a_filter(caplog):
     assert [firsts(shard(rank).level(rows=3)) for rank in range(2)] == [[0, 2, 0], [1, 3, 5]]
     firsts(shard(0))
     assert "Add level()" in caplog.text
+
+
+def test_a_stored_state_of_version_2_still_resumes():
+    stored = json.loads((Path(__file__).parents[1] / "data" / "state-v2.json").read_text())
+    ds.config.set_seed(99)
+    assert stored["state"]["version"] == 2
+    assert firsts(resumed(stored_pipeline(), stored["state"])) == stored["rest"]
+
+
+UNEVEN = {
+    "filter": lambda **shard: numbers(400, **shard).filter(lambda x: x % 5 > 1),
+    "bucket": lambda **shard: numbers(400, **shard).bucket_batch_by_length("x", [1], [1, 3], lambda x: x % 2).map(sum),
+    "level": lambda **shard: numbers(400, **shard).filter(lambda x: x % 5 > 1).level(),
+    "stream": lambda **shard: streamed(400, **shard).filter(lambda x: x % 5).shuffle(8),
+}
+
+
+@pytest.mark.parametrize("name", UNEVEN)
+def test_another_ranks_state_is_exact_or_refused_by_name(name, caplog):
+    def build(rank, batch=4):
+        return UNEVEN[name](num_shards=3, shard_id=rank).batch(batch)
+
+    _, state = state_after(build(0), 7)
+    assert state["ranks"] == [0]
+    for rank in (1, 2):
+        assert firsts(resumed(build(rank), state)) == firsts(build(rank))[7:]
+    assert "This state is from rank 0" in caplog.text
+    with pytest.raises(ValueError, match="from rank 0, and cannot move to rank 1"):
+        resumed(build(1, batch=2), state)
+
+
+def test_a_state_of_even_shards_suits_every_rank_without_a_word(caplog):
+    _, state = state_after(numbers(40, num_shards=2, shard_id=0).batch(2), 3)
+    theirs = firsts(resumed(numbers(40, num_shards=2, shard_id=1).batch(2), state))
+    assert state["any_rank"] and theirs == firsts(numbers(40, num_shards=2, shard_id=1).batch(2))[3:]
+    assert not caplog.text
+
+
+def test_a_state_knows_a_filter_by_its_code(caplog):
+    _, state = state_after(numbers(40).filter(lambda x: x % 2 == 0).map(lambda x: x), 3)
+    with pytest.raises(ValueError, match=r"the code of filter at .* has changed"):
+        resumed(numbers(40).filter(lambda x: x > 10).map(lambda x: x), state)
+    assert next(resumed(numbers(40).filter(lambda x: x % 2 == 0).map(lambda x: -x), state))[0] == -6
+    assert "The code of map at" in caplog.text
+    del state["code"]
+    assert next(resumed(numbers(40).filter(lambda x: not x % 2).map(lambda x: x), state))[0] == 6
+
+
+def test_a_state_that_is_saved_before_a_streams_end_is_known():
+    """Step 4 lies in the second pass, but no row has been read to show that the first has three batches."""
+
+    def build():
+        return streamed(9).batch(3).map(np.sum).repeat(3)
+
+    dataset = build()
+    dataset.set_init_step(4)
+    assert firsts(resumed(build(), state_after(dataset, 0)[1])) == [12, 21, 3, 12, 21]

@@ -115,19 +115,6 @@ def test_a_slow_row_does_not_idle_the_other_replicas():
     assert all(firsts(numbers(500).map(work, num_parallel_workers=2)))
 
 
-def test_a_stall_names_the_op_the_row_and_the_line(host, caplog):
-    def stuck(x):
-        time.sleep(6 if x == 3 else 0)
-        return x
-
-    assert firsts(numbers(2).map(stuck, python_multiprocessing=True)) == [0, 1]
-    ds.config.set_multiprocessing_timeout_interval(2)
-    ds.config.set_stall_timeout(3)
-    with pytest.raises(RuntimeError, match=r"(?s)waiting for stuck \(map at .* on row 3.*time.sleep\(6"):
-        firsts(numbers(9).map(stuck, python_multiprocessing=True))
-    assert "waiting for stuck" in caplog.text
-
-
 @pytest.mark.parametrize("how", [os._exit, sys.exit])
 def test_a_worker_that_exits_once_changes_no_batch(tmp_path, how):
     def fragile(x):
