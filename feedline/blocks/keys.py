@@ -45,22 +45,22 @@ def uniform_many(keys: np.ndarray | int, counters: np.ndarray | int) -> np.ndarr
 
 
 class Rng:
-    """The random numbers of one op for one row, given the row's key and the op's id.
+    """The random numbers of one op for one row. They are the same wherever and whenever the row is computed."""
 
-    Draw number n is `derive(row, op, n)`. Nothing is computed before the first draw, so one can be made for every row.
-    """
-
-    __slots__ = ("_drawn", "_key", "op", "row")
+    # Draw number n is `derive(row, op, n)`, of the row's key and the op's id. Nothing is computed before the first.
+    __slots__ = ("_drawn", "_idle", "_key", "op", "row")
 
     def __init__(self, row: int, op: int) -> None:
         self.row = row
         self.op = op
         self._key: int | None = None
         self._drawn = 0
+        self._idle = 0  # the draws that seeded a transform that is not random
 
     @property
     def used(self) -> bool:
-        return self._drawn > 0
+        """Whether anything has been drawn."""
+        return self._drawn > self._idle
 
     def bits(self) -> int:
         """The next 64 random bits."""
@@ -111,12 +111,14 @@ def restart_eager_draws() -> None:
     _eager_calls = itertools.count()
 
 
-def eager_rng() -> Rng:
+def eager_rng(draws: bool = True) -> Rng:
     """The generator for a transform that user code calls directly, as in `RandomCrop(8)(image)`.
 
     Inside a pipeline's function it derives from the row. Outside, it derives from the seed and the count of such calls.
+    A transform that never `draws` moves the row's generator on too, but does not make the row random.
     """
     if active.rng is not None:
+        active.rng._idle += not draws
         return active.rng.child()
     seed = settings.current.seed
     return Rng(secrets.randbits(64) if seed is None else seed, next(_eager_calls))

@@ -83,7 +83,7 @@ class Transform:
         """Apply the transform now, to one row's values."""
         accepted = [self.accept(value) for value in inputs]
         try:
-            result = self.apply(*accepted, keys.eager_rng())
+            result = self.apply(*accepted, keys.eager_rng(self.draws))
         except Exception as error:
             cause = error.__cause__ if isinstance(error, Blame) else error
             raise OpError(f"{self.name}: {cause}") from cause
