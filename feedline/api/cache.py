@@ -22,7 +22,7 @@ class DatasetCache:
     Pipelines with one `session_id`, any number, share what they have in common. `size` is the session's limit in
     MiB, or 0 for half the memory. With `spilling`, rows are kept in files instead, which later runs use too.
     `version` names the state of data that feedline cannot see, such as a database that a Python source reads: rows
-    are shared only under one version, and the source's attributes are then not hashed.
+    are shared only under one version, and what cannot be hashed is then passed over instead of refused.
     There is no server, so the arguments that would reach one are refused.
     """
 

@@ -19,6 +19,7 @@ from feedline.blocks.block import Block
 from feedline.blocks.columns import Column
 from feedline.ops.context import Context
 from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.snapshot import Watch
 
 
 class RunsIn(enum.Enum):
@@ -58,6 +59,8 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
     name = "op"
     where = ""  # the user's file and line
     cache: Any = None  # the user's `DatasetCache` for this op's output
+    watch: Watch | None = None  # tells a cache of changes to `functions`
+    changes = 0  # those that `watch` had seen when the op was resolved
 
     # Traits that decide where it runs.
     runs_in = RunsIn.ANY
@@ -115,20 +118,20 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
         """The user's functions and objects that it calls."""
         return []
 
-    def data_signature(self, versioned: bool) -> str:
-        """For the cache key of a source: a hash of the user's object that it reads, or if `versioned` of its code."""
-        return ""
+    def cache_scope(self) -> Any:
+        """What must be equal, beyond `identity` and `functions`, for two sources to share cached rows."""
+        return None
 
     def prepare(self) -> None:
         """Find the data and check it, in the trainer's process, before each plan. An index is kept for the next."""
 
     def resolved(self, inputs: Sequence[list[str]]) -> Self:
         """This op with everything filled in that it left open, given the column names of each input."""
-        return self
+        return self if self.watch is None else self.replace(changes=self.watch.changes)
 
     def is_outdated(self) -> bool:
         """Whether `resolved` would now give another op, so that the next epoch needs a new plan."""
-        return False
+        return self.watch is not None and self.watch.has_changed(self.functions(), self.changes)
 
     def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
         """Its column names, given those of each input. Raises `OpError` if it cannot work on them."""

@@ -1,7 +1,11 @@
 """`cache=`: a source and the maps after it as one op, whose rows are kept by record number."""
 
+import contextlib
+import copy
 import hashlib
-from collections.abc import Callable, Sequence
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +21,7 @@ from feedline.ops.context import Context
 from feedline.ops.maps import Apply, Select
 from feedline.ops.node import Node
 from feedline.ops.positions import Checkpoint, Lap
-from feedline.ops.signature import Unhashable
+from feedline.ops.signature import signature
 from feedline.ops.steps import Step, fused
 from feedline.ops.transform import Function, Transform
 
@@ -80,24 +84,61 @@ class CachedStream(Cached, Stream):
         return _CacheKernel(self, None)
 
 
-def _key(source: Op, maps: Sequence[Map], version: str | None) -> str:
-    """The name under which rows are stored: a hash of all that decides them."""
+class _Key:
+    """The name under which rows are stored: a hash of all that decides them.
+
+    The user's objects may change between planning and running, so they are hashed again for each run: by its kernel,
+    or when they are pickled for the workers, which get the finished name.
+    """
+
+    def __init__(self, fixed: str, watched: Sequence[Op] = (), versioned: bool = False) -> None:
+        self._fixed, self._versioned = fixed, versioned
+        self.watched = [(op, op.watch) for op in watched if op.watch is not None and op.functions()]
+
+    def name(self, again: bool = True) -> str:
+        hashes = []
+        for op, watch in self.watched:
+            hashed, unhashable = watch.look(op.functions(), again)
+            has_identity = isinstance(op, Source) and not op.user_code  # one from `feedline.extend` states its own
+            if unhashable and not (self._versioned or has_identity):
+                raise OpError(
+                    f"{op.title} holds {unhashable}, so a cache cannot tell when its data changes. "
+                    'Name the data with DatasetCache(version="..."), and change that name with it.'
+                )
+            hashes.append(hashed)
+        return _digest((self._fixed, hashes)) if hashes else self._fixed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Key, (self.name(),)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.blake2b(repr(value).encode(), digest_size=12).hexdigest()
+
+
+def _key(source: Op, maps: Sequence[Map], version: str | None) -> _Key:
     if not source.identified and version is None:
         raise OpError(
             f"{source.title} cannot be cached, since it does not say what its rows depend on. "
             'Give it an identity(), or name its data with DatasetCache(version="...").'
         )
-    code = [op.signature() for op in maps if isinstance(op, Apply)]
-    decides: tuple[Any, ...] = [(op.name, op.identity()) for op in (source, *maps)], source.paths(), code
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):  # a transform's identity is its `repr`
+        identities = [(op.name, op.identity()) for op in (source, *maps)]
+    code = [signature([]) for op in maps if isinstance(op, Apply)]  # a constant, which the stored caches' keys have
+    extras = [extra for extra in (source.cache_scope(), version) if extra is not None]
+    key = _Key(_digest((identities, source.paths(), code, *extras)), [source, *maps], version is not None)
+    key.name(again=False)  # so that what cannot be hashed is refused before any row is read
+    return key
+
+
+def _unshared(value: Any) -> Any:
+    """A dict may hold any object, which later ops and the trainer get as it is, and may change."""
+    if not isinstance(value, dict):
+        return value
     try:
-        if source.functions() or version is not None:
-            decides += (source.data_signature(versioned=version is not None), version)
-    except Unhashable as unhashable:
-        raise OpError(
-            f"{source.title} holds {unhashable}, so a cache cannot tell when its data changes. "
-            'Name the data with DatasetCache(version="..."), and change that name with it.'
-        ) from None
-    return hashlib.blake2b(repr(decides).encode(), digest_size=12).hexdigest()
+        return {key: item if isinstance(item, np.ndarray) else copy.deepcopy(item) for key, item in value.items()}
+    except Exception:  # such as a lock
+        return value
 
 
 def _steps_by_column(maps: Sequence[Map]) -> dict[str, list[Step]]:
@@ -115,16 +156,29 @@ def _steps_by_column(maps: Sequence[Map]) -> dict[str, list[Step]]:
 class _CacheKernel(Kernel):
     def __init__(self, op: Cached, records: int | None) -> None:
         self.op, self._records, self.source = op, records, op.source.kernel()
-        self._indexes: dict[None, CacheIndex] = {}
+        self._index: CacheIndex | None = None
+        self._lock = threading.Lock()
 
     def close(self) -> None:
         self.source.close()
 
     def index(self, context: Context) -> CacheIndex:
-        if not self._indexes:  # of threads that come here at once, the first one's index is kept
-            store = self.op.store._store(self.op.key, self.op.about, context.settings.executor == "inline")
-            self._indexes.setdefault(None, CacheIndex(store, self._records))
-        return self._indexes[None]
+        with self._lock:
+            if self._index is None:
+                store = self.op.store._store(self.op.key.name(), self.op.about, context.settings.executor == "inline")
+                self._index = CacheIndex(store, self._records)
+            return self._index
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Goes around the calls of the user's code.
+
+        A stream that is left early may carry on from there, so its own changes are excused only at its end.
+        """
+        with contextlib.ExitStack() as stack:
+            for op, watch in self.op.key.watched:
+                stack.enter_context(watch.running(op.functions(), excused=self._records is not None))
+            yield
 
     def mapped(self, block: Block, context: Context) -> Block:
         with context.without_draws():
@@ -140,9 +194,10 @@ class _CacheKernel(Kernel):
 
     def read(self, block: Block, records: np.ndarray, context: Context) -> Block:
         def compute(missed: np.ndarray) -> Block:
-            with context.without_draws():
-                rows = self.source.read(block.take(missed), records[missed], context)
-            return self.mapped(rows, context)
+            with self.running():
+                with context.without_draws():
+                    rows = self.source.read(block.take(missed), records[missed], context)
+                return self.mapped(rows, context)
 
         return self.read_through(block, lambda: [self._stamp(record) for record in records.tolist()], compute, context)
 
@@ -172,12 +227,24 @@ class _CacheKernel(Kernel):
         return Block(found, block.tags[kept], made.error, np.searchsorted(kept, missed[bad]).tolist())
 
     def gathered(self, rows: Sequence[tuple[Block, int]]) -> dict[str, columns.Column]:
-        return {name: [columns.row(block.columns[name], row) for block, row in rows] for name in self.op.names}
+        return {
+            name: [_unshared(columns.row(block.columns[name], row)) for block, row in rows] for name in self.op.names
+        }
 
     def store(self, block: Block, stamps: np.ndarray | int, context: Context) -> None:
         stamped = block.tags.copy()
         stamped[:, STAMP] = stamps
-        self.index(context).store.add(Block(block.columns, stamped))
+        kept = dict(block.columns)
+        if not self.op.store.spilling:
+            borrowed = self.op.source.runs_in == RunsIn.NEAR_DATA  # its rows may be views of the user's arrays
+            for name, column in kept.items():
+                if isinstance(column, list):
+                    kept[name] = [
+                        one.copy() if borrowed and isinstance(one, np.ndarray) else _unshared(one) for one in column
+                    ]
+                elif borrowed:
+                    kept[name] = column.copy()
+        self.index(context).store.add(Block(kept, stamped))
 
     def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
         return _CachedCursor(self, lap, position)
@@ -224,7 +291,12 @@ class _CachedCursor(Cursor):
                 self.done = self.position == len(stored)
                 found = self.kernel.gathered(list(hits.values()))
                 return Block(found, tags(context.row_key, records, records, context.node))
-        return self._read_stream(rows, context)
+        with self.kernel.running():
+            made = self._read_stream(rows, context)
+        if self.done and made.error is None:
+            for op, watch in self.kernel.op.key.watched:
+                watch.finished(op.functions())
+        return made
 
     def _read_stream(self, rows: int, context: Context) -> Block:
         kernel = self.kernel

@@ -1,9 +1,12 @@
 """The classes that `feedline.extend` publishes, and the ops that stand for their subclasses in a pipeline."""
 
+import contextlib
 import dataclasses
+import functools
+import inspect
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
@@ -14,7 +17,8 @@ from feedline.blocks.keys import Rng
 from feedline.common.checks import Names, as_names, check, check_fields
 from feedline.ops import base, transform
 from feedline.ops.context import Context
-from feedline.ops.signature import code_signature, signature
+from feedline.ops.signature import signature
+from feedline.ops.snapshot import Watch
 from feedline.ops.sources.python import RowReader
 
 DECLARED: dict[str, type["Declared"]] = {}  # every subclass of `Source` and `Transform` so far, by `declared_name`
@@ -22,12 +26,14 @@ DECLARED: dict[str, type["Declared"]] = {}  # every subclass of `Source` and `Tr
 
 def declared_name(kind: type) -> str:
     """How pipeline files name a class from outside. The module keeps it apart from the classes of others."""
-    return f"{kind.__module__}:{kind.__name__}"
+    return f"{kind.__module__}:{kind.__qualname__}"
 
 
 @dataclass_transform(eq_default=False)
 class Declared:
     """A class whose annotated fields are its arguments: checks, `repr` and JSON derive from them."""
+
+    _required: ClassVar[tuple[str, ...]] = ()  # the methods that a subclass must define
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -35,18 +41,33 @@ class Declared:
             raise TypeError(
                 f"{cls.__name__}: declare the arguments as annotated fields, and move __init__ to prepare()."
             )
+        for name in inspect.get_annotations(cls):
+            if any(inspect.isfunction(vars(kind).get(name)) for kind in cls.__mro__ if kind.__module__ == __name__):
+                raise TypeError(f"{cls.__name__}: the field {name} would hide the method {name}(). Rename the field.")
         dataclasses.dataclass(eq=False)(cls)
         if Declared not in cls.__bases__:
             DECLARED[declared_name(cls)] = cls
 
     def __post_init__(self) -> None:
+        kind = type(self)
+        if missing := [name for name in self._required if getattr(kind, name).__module__ == __name__]:
+            raise TypeError(f"{kind.__name__} must define {' and '.join(f'{name}()' for name in missing)}.")
         check_fields(self)
         self.prepare()
+        vars(self)["_frozen"] = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_frozen" in vars(self):
+            raise AttributeError(
+                f"{type(self).__name__} cannot change once it is made, since each worker has a copy. Set {name} in "
+                "prepare(), or make another with dataclasses.replace()."
+            )
+        super().__setattr__(name, value)
 
     def prepare(self) -> None:
         """Called once the arguments are checked. Raise for a bad combination, and derive what the other methods need.
 
-        The attributes that it sets are pickled for the workers, and must not change afterwards.
+        The attributes that it sets are pickled for the workers. None can be set afterwards.
         """
 
     def _arguments(self) -> dict[str, Any]:
@@ -58,6 +79,10 @@ class Declared:
         def stable(value: Any) -> Any:
             if isinstance(value, os.PathLike):
                 return os.fspath(value)
+            if isinstance(value, Declared):
+                return type(value).__name__, value._fingerprint()
+            if isinstance(value, list | tuple):
+                return list(map(stable, value))
             return transform.function_name(value) if callable(value) else value
 
         return signature({name: stable(value) for name, value in self._arguments().items()})
@@ -83,10 +108,14 @@ class Transform(Declared):
 
     random: ClassVar[bool] = True
     cost: ClassVar[float] = 1e-4
+    _required = ("apply",)
 
-    def apply(self, *values_and_rng: Any) -> Any:
-        """Given one row's input columns as read-only arrays, and then an `Rng`, return a value or a tuple of them."""
-        raise NotImplementedError(f"{type(self).__name__} must define apply(self, value, rng).")
+    def apply(self, *args: Any, **kwargs: Any) -> Any:
+        """Define it as `apply(self, value, rng)`, with one value per input column. Return a value or a tuple of them.
+
+        The values are one row's, as read-only arrays, and `rng` is that row's `Rng`.
+        """
+        raise NotImplementedError
 
     def __call__(self, *inputs: Any) -> Any:
         return self._as_transform()(*inputs)
@@ -104,29 +133,36 @@ class Source(Declared):
     """
 
     cost: ClassVar[float] = 1e-4
+    _required = ("columns", "__len__", "read")
 
     def columns(self) -> Sequence[str]:
         """The names of the columns."""
-        raise NotImplementedError(f"{type(self).__name__} must define columns(self).")
+        raise NotImplementedError
 
     def __len__(self) -> int:
-        raise NotImplementedError(f"{type(self).__name__} must define __len__(self).")
+        raise NotImplementedError
 
     def open(self) -> Any:
         """Return what `read` needs and cannot be pickled, such as an open file. Each reading thread gets its own."""
         return None
 
-    def read(self, index: int, resource: Any) -> Any:
-        """One row: a tuple with a value per column, or a dict by column name. `resource` is what `open` returned."""
-        raise NotImplementedError(f"{type(self).__name__} must define read(self, index, resource).")
+    def read(self, index: int, resource: Any, /) -> Any:
+        """One row: a tuple with a value per column, or a dict by column name. `resource` is what `open` returned.
 
-    def close(self, resource: Any) -> None:
-        """Free what `open` returned, when the pipeline stops. By default this calls its `close` method."""
+        With one column, any other value is that column's, a list included.
+        """
+        raise NotImplementedError
+
+    def close(self, resource: Any, /) -> None:
+        """Free what `open` returned, when the pipeline stops. By default this calls its `close` method.
+
+        No `read` is using the resource by then, but the call may come on another thread than `open` did.
+        """
         if hasattr(resource, "close"):
             resource.close()
 
     def identity(self) -> Any:
-        """A string, a number or a tuple of them that changes whenever the rows do, such as a hash of a file's header.
+        """A string, a number or a tuple of them that changes whenever the rows do, such as a file's size and time.
 
         A state is refused if it has changed, and cached rows are kept under it. Without one the source is not cached.
         """
@@ -153,12 +189,16 @@ class ExternalTransform(transform.Transform):
     keeps_columns = False
 
     def __init__(self, declared: Transform) -> None:
-        self.declared, self._fingerprint = declared, declared._fingerprint()
+        self.declared = declared
         vars(self).update(random=declared.random, cost=declared.cost)
 
     @property
     def name(self) -> str:
         return type(self.declared).__name__
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        return self.declared._fingerprint()
 
     def __repr__(self) -> str:
         return f"{self.name}({self._fingerprint})"
@@ -174,6 +214,13 @@ class ExternalTransform(transform.Transform):
         return transform.taken(result)
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether its `repr` shows all of it, and is the same in every process."""
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, str | bytes | int | float | np.number | os.PathLike | None)
+
+
 class ExternalSource(base.Source):
     """Runs a `Source` from outside. What the scheduler needs of it is asked once per plan, on the trainer's thread."""
 
@@ -182,10 +229,17 @@ class ExternalSource(base.Source):
 
     def __init__(self, declared: Source) -> None:
         self.declared, self.name, self.cost = declared, type(declared).__name__, declared.cost
+        self.watch = Watch(files=True)
 
     def resolved(self, inputs: Sequence[list[str]]) -> Self:
         names = as_names(check(self.name, "the result of columns()", self.declared.columns(), Names))
-        return self.replace(length=len(self.declared), names=names, stated=self.declared.identity())
+        if not names:
+            raise ValueError(f"{self.name}: columns() must give at least one name.")
+        if not _is_plain(stated := self.declared.identity()):
+            raise TypeError(
+                f"{self.name}: identity() must give a string, a number or a tuple of them, got {stated!r:.80}."
+            )
+        return super().resolved(inputs).replace(length=len(self.declared), names=names, stated=stated)
 
     def __len__(self) -> int:
         return self.length
@@ -202,9 +256,6 @@ class ExternalSource(base.Source):
 
     def functions(self) -> list[Any]:
         return [self.declared]
-
-    def data_signature(self, versioned: bool) -> str:
-        return code_signature(self.functions()) + self.declared._fingerprint()
 
     def origin(self, record: int) -> str:
         return self.declared.origin(record)
@@ -225,13 +276,15 @@ class _ExternalSourceKernel(base.Kernel):
             self._resources[thread] = source.open()
 
         def one_row(index: int, rng: Rng) -> list[Any]:
-            row = source.read(numbers[index], self._resources[thread])
-            by_name = isinstance(row, dict) and all(name in row for name in self._op.names)
-            return self._to_values([row[name] for name in self._op.names] if by_name else row)
+            row, names = source.read(numbers[index], self._resources[thread]), self._op.names
+            if isinstance(row, Mapping) and all(name in row for name in names):
+                return self._to_values([row[name] for name in names])
+            return self._to_values((row,) if len(names) == 1 and isinstance(row, list) else row)
 
         rows, block = context.each_row(self._op.name, block, one_row, user_code=True)
         return block.with_columns(dict(zip(self._op.names, map(list, zip(*rows)))))
 
     def close(self) -> None:
-        while self._resources:
-            self._op.declared.close(self._resources.popitem()[1])
+        with contextlib.ExitStack() as closing:  # one that fails does not keep the others open
+            while self._resources:
+                closing.callback(self._op.declared.close, self._resources.popitem()[1])

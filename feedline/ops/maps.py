@@ -11,7 +11,7 @@ from feedline.blocks.columns import Column
 from feedline.common.errors import OpError
 from feedline.ops.base import Map, Op, RunsIn
 from feedline.ops.context import Context
-from feedline.ops.signature import signature
+from feedline.ops.snapshot import Watch
 from feedline.ops.steps import Step
 from feedline.ops.transform import Function, Transform, function_name
 
@@ -40,7 +40,7 @@ class ColumnMap(Map):
 
     def resolved(self, inputs: Sequence[list[str]]) -> Self:
         reads = self.reads or self.default_reads(inputs[0])
-        return self.replace(reads=reads, writes=self.writes or reads)
+        return super().resolved(inputs).replace(reads=reads, writes=self.writes or reads)
 
     def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
         require_columns(self, self.reads, inputs[0])
@@ -71,7 +71,7 @@ class Apply(ColumnMap):
     def __init__(self, steps: Sequence[Step], reads: Sequence[str], writes: Sequence[str], processes: bool) -> None:
         super().__init__(reads, writes)
         self.steps, self.processes = list(steps), processes
-        self._signature: list[str] = []  # filled once, for this op and its copies
+        self.watch = Watch(files=False)
 
     @property
     def cost(self) -> float:  # type: ignore[override]
@@ -103,12 +103,6 @@ class Apply(ColumnMap):
 
     def identity(self) -> Any:
         return [repr(step.transform) for step in self.steps], self.reads, self.writes
-
-    def signature(self) -> str:
-        """A hash of the user's code in it. It is taken once, since a function may change its own state as it runs."""
-        if not self._signature:
-            self._signature.append(signature(self.functions()))
-        return self._signature[0]
 
     def apply(self, block: Block, context: Context) -> Block:
         working: Sequence[Column] = [block.columns[name] for name in self.reads]

@@ -2,8 +2,6 @@
 
 import functools
 import hashlib
-import io
-import os
 import pickle
 import sys
 import sysconfig
@@ -17,15 +15,11 @@ _DEEPEST = 24
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
-class Unhashable(ValueError):
-    """A value, such as an open file, that does not show what it stands for. The message names it."""
+def names_in(code: types.CodeType) -> set[str]:
+    return set(code.co_names).union(*(names_in(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)))
 
 
-def _names(code: types.CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)))
-
-
-def _is_installed(owner: Any) -> bool:
+def is_installed(owner: Any) -> bool:
     module = owner if isinstance(owner, types.ModuleType) else sys.modules.get(getattr(owner, "__module__", ""))
     name = getattr(module, "__name__", "__main__")
     return name != "__main__" and (getattr(module, "__file__", None) or _INSTALLED[0]).startswith(_INSTALLED)
@@ -33,9 +27,9 @@ def _is_installed(owner: Any) -> bool:
 
 def _referred(function: types.FunctionType) -> list[Any]:
     """The globals that a function names, and of the user's own modules the attributes that it names."""
-    names = sorted(_names(function.__code__))
+    names = sorted(names_in(function.__code__))
     found = [function.__globals__[name] for name in names if name in function.__globals__]
-    modules = [value for value in found if isinstance(value, types.ModuleType) and not _is_installed(value)]
+    modules = [value for value in found if isinstance(value, types.ModuleType) and not is_installed(value)]
     return found + [vars(module)[name] for module in modules for name in names if name in vars(module)]
 
 
@@ -61,7 +55,7 @@ class _Values:
         if isinstance(value, types.CodeType):
             return [value.co_code, value.co_consts, value.co_names]
         if isinstance(value, types.FunctionType):
-            own = [] if _is_installed(value) else _referred(value)
+            own = [] if is_installed(value) else _referred(value)
             return [value.__code__, value.__defaults__, value.__kwdefaults__, _enclosed(value), own]
         if isinstance(value, types.MethodType):
             return [value.__func__, value.__self__]
@@ -70,7 +64,7 @@ class _Values:
         if isinstance(value, staticmethod | classmethod | property):
             return [getattr(value, "__func__", None) or getattr(value, "fget", None)]
         if isinstance(value, type):
-            if _is_installed(value) or value.__module__.startswith("feedline."):
+            if is_installed(value) or value.__module__.startswith("feedline."):
                 return [value.__qualname__]
             members = {name: one for name, one in vars(value).items() if callable(one) or not name.startswith("__")}
             return [value.__qualname__, members, value.__bases__]
@@ -80,15 +74,12 @@ class _Values:
             return list(value)
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
-        if hasattr(value, "__dict__") and not _is_installed(type(value)):
+        if hasattr(value, "__dict__") and not is_installed(type(value)):
             return [type(value), vars(value)]
         try:
             return pickle.dumps(value, 5)
         except Exception:  # a lock, a connection, or an object that holds a lambda
-            return self.opaque(value)
-
-    def opaque(self, value: Any) -> list[Any]:
-        return [type(value), getattr(value, "__dict__", None)]
+            return [type(value), getattr(value, "__dict__", None)]
 
     def chunks(self, value: Any, depth: int = 0) -> Iterator[bytes]:
         parts = self.parts(value) if id(value) not in self._seen and depth < _DEEPEST else b"again"
@@ -109,38 +100,17 @@ class _Values:
         return digest.hexdigest()
 
 
-class _Data(_Values):
-    """For an object that stands for data: a file that it names or maps counts by its size and time."""
-
-    def parts(self, value: Any) -> list[Any] | bytes:
-        if isinstance(value, np.memmap) and value.filename:
-            whole = value
-            while isinstance(whole.base, np.memmap):
-                whole = whole.base
-            start = whole.offset + value.ctypes.data - whole.ctypes.data
-            return [value.filename, start, value.dtype.str, value.shape, value.strides]
-        if isinstance(value, str | os.PathLike) and os.path.isfile(value):
-            status = os.stat(value)
-            return repr((os.path.abspath(value), status.st_size, status.st_mtime_ns)).encode()
-        return super().parts(value)
-
-    def opaque(self, value: Any) -> list[Any]:
-        if isinstance(value, io.IOBase) or not getattr(value, "__dict__", None):
-            raise Unhashable(f"a {type(value).__name__}")
-        return super().opaque(value)
-
-
 class _Code(_Values):
     """Follows functions and classes, and passes over all data but the constants in their code."""
 
     def parts(self, value: Any) -> list[Any] | bytes:
-        if isinstance(value, types.FunctionType) and not _is_installed(value):
+        if isinstance(value, types.FunctionType) and not is_installed(value):
             return [value.__code__, *filter(callable, _enclosed(value) + _referred(value))]
         if isinstance(value, types.CodeType):
             return signature(value).encode()
         if isinstance(value, types.MethodType | functools.partial):
             return [value.__func__ if isinstance(value, types.MethodType) else value.func]
-        if isinstance(value, type) and not (_is_installed(value) or value.__module__.startswith("feedline.")):
+        if isinstance(value, type) and not (is_installed(value) or value.__module__.startswith("feedline.")):
             return [*(one for one in vars(value).values() if isinstance(one, types.FunctionType)), *value.__bases__]
         if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
             return value.__qualname__.encode()
@@ -150,11 +120,6 @@ class _Code(_Values):
 def signature(value: Any) -> str:
     """A hash of code and of the values that it refers to. It is the same in another process that has the same."""
     return _Values().hash(value)
-
-
-def data_signature(value: Any) -> str:
-    """As `signature`, for a source of rows. Raises `Unhashable` rather than pass over a part of it."""
-    return _Data().hash(value)
 
 
 def code_signature(values: list[Any]) -> str:

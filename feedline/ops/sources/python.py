@@ -1,8 +1,10 @@
 """A user's Python object as a source of rows."""
 
+import os
 import pickle
 import tempfile
 import threading
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
@@ -15,7 +17,7 @@ from feedline.native._order import tags
 from feedline.ops.base import Cursor, Op, RunsIn, Source, Stream
 from feedline.ops.context import Context, Finished
 from feedline.ops.positions import Checkpoint, Lap
-from feedline.ops.signature import code_signature, data_signature
+from feedline.ops.snapshot import Watch
 from feedline.ops.transform import function_name
 from feedline.ops.user_objects import pass_epoch_to
 
@@ -52,18 +54,13 @@ class _PythonSource(Op):
 
     def __init__(self, source: Any, reader: RowReader) -> None:
         self.source, self.reader = source, reader
-        self._signatures: dict[bool, str] = {}  # filled once, for this op and its copies
+        self.watch = None if isinstance(source, Recording) else Watch(files=True)
 
     def describe(self) -> str:
         return f"{self.name}({function_name(self.source)})"
 
     def functions(self) -> list[Any]:
         return [self.source]
-
-    def data_signature(self, versioned: bool) -> str:
-        if versioned not in self._signatures:  # an object may change its own state as it is read
-            self._signatures[versioned] = (code_signature if versioned else data_signature)(self.functions())
-        return self._signatures[versioned]
 
     def set_epoch(self, epoch: int) -> None:
         pass_epoch_to(self.source, epoch)
@@ -82,10 +79,10 @@ class Indexed(_PythonSource, Source):
         return function_name(self.source), self.reader.names, len(self)
 
     def resolved(self, inputs: Sequence[list[str]]) -> Self:
-        return self.replace(length=len(self.source))
+        return super().resolved(inputs).replace(length=len(self.source))
 
     def is_outdated(self) -> bool:
-        return len(self.source) != self.length
+        return len(self.source) != self.length or super().is_outdated()
 
     def __len__(self) -> int:
         return self.length
@@ -102,6 +99,7 @@ class Recording:
 
     def __init__(self, iterator: Iterator[Any]) -> None:
         self.__name__ = function_name(iterator)
+        self.token = uuid.uuid4().hex
         self._iterator, self._lock = iterator, threading.Lock()
         self._file = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115 - it lives as long as the dataset
         self._end = 0
@@ -149,6 +147,12 @@ class Iterated(_PythonSource, Stream):
 
     def identity(self) -> Any:
         return function_name(self.source), self.reader.names
+
+    def cache_scope(self) -> Any:
+        """An iterator cannot be hashed, so it shares no rows. And many iterables ask which rank they are on."""
+        if isinstance(self.source, Recording):
+            return self.source.token
+        return [os.environ.get(name) for name in ("RANK", "WORLD_SIZE", "RANK_ID", "RANK_SIZE")]
 
     def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
         return self.reader.names
