@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import MEAN, STD, check_contract, digests, encode, firsts, numbers, picture, run_script, use, write_photos
+from support import MEAN, STD, check_contract, digests, encode, firsts, picture, run_script, use, write_photos
 
 import feedline as ds
 from feedline import cli, vision
@@ -139,7 +139,7 @@ def test_a_dead_cache_actor_costs_only_time(photos):
 
 def test_torn_files_cost_only_time(photos):
     use("inline")
-    cache, expected = ds.DatasetCache(1, spilling=True), digests(job(photos, None))
+    cache, expected = ds.DatasetCache(next(SESSIONS), spilling=True), digests(job(photos, None))
     list(job(photos, cache).create_tuple_iterator(num_epochs=1))
     for index, path in enumerate(Path(os.environ["FEEDLINE_CACHE_DIR"]).rglob("*.arrow")):
         data = path.read_bytes()
