@@ -13,7 +13,7 @@ from support import firsts, numbers
 
 import feedline as ds
 from feedline import transforms, vision
-from feedline.api.pipeline_json import functions
+from feedline.api.pipeline_json import writing
 
 FAKE = {"op_type": "FakeImageDataset", "num_images": 2, "image_size": [8, 8, 3]}
 
@@ -128,7 +128,7 @@ def test_what_is_too_large_or_deep_is_neither_read_nor_written(tmp_path, monkeyp
         long = long.skip(1)
     with pytest.raises(ValueError, match="about 100 ops in a row"):
         long.to_json(file)
-    monkeypatch.setattr(functions, "LARGEST", 1 << 20)
+    monkeypatch.setattr(writing, "LARGEST", 1 << 20)
     with pytest.raises(ValueError, match=r"over 1 MiB.*save\(\)"):
         numbers(200_000).to_json(file)
     assert file.read_text() == text + "\n" and list(tmp_path.iterdir()) == [file]

@@ -14,12 +14,25 @@ from support import digest, digests, encode, firsts, numbers, picture, rows
 from test_contract import SAMPLES
 
 import feedline as ds
-from feedline import transforms, vision
+from feedline import extend, transforms, vision
 from feedline.api.pipeline import RECORDED
 from feedline.api.pipeline_json.reading import Builder
 from feedline.api.pipeline_json.writing import Writer, op_type
 from feedline.ops.ordering.samplers import BaseSampler
 from feedline.ops.transform import REGISTRY
+
+
+class Doubles(extend.Source):
+    count: int
+
+    def columns(self):
+        return ["x"]
+
+    def __len__(self):
+        return self.count
+
+    def read(self, index, resource):
+        return 2 * index
 
 
 def check_round_trip(dataset, functions=()):
@@ -112,6 +125,7 @@ PIPELINES = {
     "arrow": lambda: ds.ArrowDataset("table.arrow"),
     "web": lambda: ds.WebDataset("shard.tar"),
     "generator": lambda: ds.GeneratorDataset(count_up, "x", [np.int64]),
+    "custom": lambda: extend.CustomDataset(Doubles(6), num_samples=4),
     "listed": lambda: ds.GeneratorDataset([(1, "a"), (2, "b")], ["x", "y"]),
     "slices": lambda: ds.NumpySlicesDataset((np.arange(200.0).reshape(100, 2), [b"a\0"] * 100, range(100))),
     "columns": lambda: ds.NumpySlicesDataset({"z": [1, 2], "a": [3, 4]}),

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import difflib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from feedline.api.dataset import ConcatDataset, Dataset
@@ -82,12 +83,22 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
+def _readings(value: list[Any] | str) -> Iterator[Any]:
+    yield value
+    if isinstance(value, str):
+        yield Path(value)
+        return
+    yield from (tuple(value), _tuples(value))
+    if all(isinstance(item, str) for item in value):
+        yield list(map(Path, value))
+
+
 def _fitted(arguments: dict[str, Any], owner: Any) -> dict[str, Any]:
-    """A plain JSON array also serves for an argument that must be a tuple."""
+    """A plain JSON array also serves for an argument that must be a tuple, and a string for a `Path`."""
     hints, fitted = hints_of(owner), dict(arguments)
     for name, value in arguments.items():
-        if isinstance(value, list) and name in hints:
-            for candidate in (value, tuple(value), _tuples(value)):
+        if isinstance(value, list | str) and name in hints:
+            for candidate in _readings(value):
                 with contextlib.suppress(TypeError, ValueError, RuntimeError):
                     check("", name, candidate, hints[name])
                     fitted[name] = candidate
@@ -152,13 +163,15 @@ class Builder:
     def custom(self, name: str, arguments: dict[str, Any]) -> Any:
         """A source or a transform from outside, whose class the program must have defined or imported by now.
 
-        A script's classes are in `__main__`, and in another module once it is imported, so a unique name will do too.
+        A script's classes are in `__main__`, and in another module once it is imported, so there any module will do.
         """
-        short = str(name).rpartition(":")[2]
-        found = [DECLARED[name]] if name in DECLARED else [one for one in DECLARED.values() if one.__name__ == short]
+        module, _, short = str(name).rpartition(":")
+        namesakes = [one for one in DECLARED.values() if one.__qualname__ == short]
+        moved = [one for one in namesakes if {module, one.__module__} & {"__main__", "__mp_main__"}]
+        found = [DECLARED[name]] if name in DECLARED else moved
         if len(found) != 1:
             raise Invalid(f"it uses the class {name!r:.80}. Loading imports nothing, so import that first.")
-        with blaming(short):
+        with blaming(found[0].__name__):
             return found[0](**_fitted(self.fields(arguments), found[0]))
 
     def sampler(self, written: dict[str, Any]) -> BaseSampler:
