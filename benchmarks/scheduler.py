@@ -108,7 +108,7 @@ def main():
     parser.add_argument("--ms", type=float, default=1.0, help="of one core for one image")
     parser.add_argument("--seconds", type=float, default=20)
     options = parser.parse_args()
-    cluster.start(settings.current).result()
+    cluster.start(settings.current)
     import ray
 
     Echo.run = ray.method(num_returns=2)(Echo.run)

@@ -6,6 +6,7 @@ from typing import Literal as _Literal
 
 from feedline.blocks import keys as _keys
 from feedline.common import checks as _checks
+from feedline.common import limits as _limits
 from feedline.common import settings as _settings
 from feedline.common.settings import ErrorSamplesMode as ErrorSamplesMode
 
@@ -26,10 +27,11 @@ def get_seed() -> int:
 
 
 @_checks.checked
-def set_executor(executor: _Literal["auto", "ray", "inline"]) -> None:
-    """Where built-in ops run: on Ray, in this process, or on Ray unless the pipeline is plainly small.
+def set_executor(executor: _Literal["auto", "processes", "ray", "inline"]) -> None:
+    """Where ops run: in local processes, on Ray, or on threads of this process. No batch depends on it.
 
-    The default is the environment variable `FEEDLINE_EXECUTOR`, or else "auto". No batch depends on it.
+    "auto" takes Ray if the program has joined one or `RAY_ADDRESS` names one, and otherwise local processes. It keeps a
+    plainly small pipeline in this process. The default is the environment variable `FEEDLINE_EXECUTOR`, or else "auto".
     """
     _settings.current.executor = executor
 
@@ -40,7 +42,7 @@ def get_executor() -> str:
 
 @_checks.checked
 def set_fusion(enable: bool) -> None:
-    """Whether neighbouring ops share an actor and known chains become one kernel. Off, each op has its own actor."""
+    """Whether neighbouring ops share a process and known chains become one kernel. Off, each has its own process."""
     _settings.current.fusion = enable
 
 
@@ -55,7 +57,7 @@ def set_num_parallel_workers(num: _checks.Positive) -> None:
 
 
 def get_num_parallel_workers() -> int:
-    return _settings.current.workers or _settings.usable_cores()
+    return _settings.current.workers or _limits.usable_cores()
 
 
 @_checks.checked

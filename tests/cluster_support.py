@@ -31,13 +31,13 @@ def local_cluster(nodes, connect=True, quick_deaths=True):
     import ray
     from ray.cluster_utils import Cluster
 
-    from feedline.actors.executors.ray import cluster as ray_start
+    from feedline.actors.executors.ray import head as private_ray
 
     def options(node):
         return {"object_store_memory": 200 << 20, "resources": {"TPU": 0, **node.pop("resources", {})}, **node}
 
     # The same protection as the private Ray: no API server, so no metadata probe.
-    with ray_start.without_services(os.path.join(folder, "unused")):
+    with private_ray.without_services(os.path.join(folder, "unused")):
         head = {**options(dict(nodes[0])), "include_dashboard": False}
         head["_system_config"] = _QUICK_DEATHS if quick_deaths else {}
         cluster = Cluster(initialize_head=True, head_node_args=head)

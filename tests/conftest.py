@@ -38,7 +38,7 @@ def blocks_stay_whole(request):
         assert not [record.getMessage() for record in records.buffer]
 
 
-@pytest.fixture(params=["inline", "ray"])
+@pytest.fixture(params=["inline", "processes", "ray"])
 def host(request):
     ds.config.set_executor(request.param)
     return request.param

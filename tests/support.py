@@ -16,7 +16,14 @@ import feedline as ds
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 
 # executor, fusion, workers
-HOSTS = [("inline", True, 1), ("inline", False, 2), ("ray", True, 1), ("ray", True, 2), ("ray", False, 1)]
+HOSTS = [
+    ("inline", True, 1),
+    ("inline", False, 2),
+    ("processes", True, 3),
+    ("processes", False, 1),
+    ("ray", True, 2),
+    ("ray", False, 1),
+]
 
 
 def picture(height, width, seed=0):

@@ -63,6 +63,14 @@ class Given(NamedTuple):
 Job = Read | Compute | Combine | Advance | Given
 
 
+class Position(NamedTuple):
+    """Where a task is: the node, its transform or function, and the row's tag."""
+
+    node: int
+    step: str
+    tag: tuple[int, ...] | None
+
+
 @dataclass(slots=True)
 class Report:
     """What the scheduler learns of a finished task. The block itself stays where it is."""
@@ -79,6 +87,7 @@ class Report:
     checkpoint: tuple[int, Checkpoint] | None = None  # that of a stream's cursor
     done: bool = False  # whether the stream has ended
     printed: tuple[str, str] = ("", "")  # what a worker's stdout and stderr got
+    copied: int = 0  # now and then: the bytes of the trainer's memory that a forked worker has had to copy
     pid: int = 0
     host: str = ""  # the id of the Ray node that it ran on
 
@@ -88,7 +97,7 @@ class Lost(Exception):
 
 
 class Stored:
-    """A block that a worker made, and that lies outside this process."""
+    """A block that lies outside this process, and that can therefore be lost."""
 
     host = ""  # the id of the Ray node that has it
 

@@ -114,6 +114,12 @@ class Runner:
         for context, _ in list(self._busy.values()):
             context.cancelled = True
 
+    def leave_thread(self) -> None:
+        """For a thread that runs no more jobs. It may call user code."""
+        with contextlib.ExitStack() as leaving:
+            for kernel in list(self._kernels.values()):
+                leaving.callback(kernel.leave_thread)
+
     def close(self) -> None:
         """Close the kernels, once no job runs. It may call user code."""
         self._cursors.clear()

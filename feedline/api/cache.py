@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from feedline.actors.caches import disk, memory
+from feedline.actors.caches import disk, local, on_ray
+from feedline.actors.executors.ray import cluster
 from feedline.common import settings
 from feedline.common.checks import Count, Name, between, checked
 from feedline.ops.cache_index import Store
@@ -44,19 +45,21 @@ class DatasetCache:
                 "DatasetCache: there is no cache server. Leave out hostname, port, num_connections and prefetch_size."
             )
         self.session_id, self.size, self.spilling, self.version = session_id, size, spilling, version
-        self._root = settings.cache_folder().absolute()
+        self._root, self._log = settings.cache_folder().absolute(), local.log_of(session_id)
 
     def __repr__(self) -> str:
         version = "" if self.version is None else f", version={self.version!r}"
         return f"DatasetCache({self.session_id}, size={self.size}, spilling={self.spilling}{version})"
 
-    def _store(self, key: str, about: str, inline: bool) -> Store:
+    def _store(self, key: str, about: str, executor: str) -> Store:
         if self.spilling:
             return disk.DiskStore(self._root / disk.FOLDER / str(self.session_id) / key, self.size << 20, about)
-        return memory.MemoryStore(self.session_id, self.size << 20, key, about, inline)
+        if cluster.is_up() and cluster.is_chosen(executor):
+            return on_ray.RayStore(self.session_id, self.size << 20, key, about)
+        return local.LocalStore(self._log, self.size << 20, key, about)
 
     def get_stat(self) -> CacheStat:
         """The session's rows in memory and in this host's files, and their mean size in bytes."""
-        held = memory.usage(self.session_id) + disk.usage(self._root, self.session_id)
+        held = self._log.usage() + on_ray.usage(self.session_id) + disk.usage(self._root, self.session_id)
         rows = [sum(one.rows for one in held if one.on_disk == on_disk) for on_disk in (False, True)]
         return CacheStat(rows[0], rows[1], sum(one.nbytes for one in held) // max(1, sum(rows)))

@@ -388,7 +388,7 @@ class Dataset(Pipeline):
         once, with a server that has `wait(timeout=None)` and `close()` and is a context manager.
         """
         budget = settings.current.memory_budget  # half for the run, and half for the rounds on their way
-        cluster.start(settings.current).result()
+        cluster.start(settings.current)
         if cluster.is_private():
             log.warning("serve: only this process can connect. For other ranks, set RAY_ADDRESS to their Ray cluster.")
         from feedline.serving.server import Server

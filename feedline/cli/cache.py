@@ -1,10 +1,9 @@
 """`feedline cache list | clear`."""
 
 import argparse
-import os
 from typing import Any
 
-from feedline.actors.caches import disk, memory
+from feedline.actors.caches import disk, on_ray
 from feedline.actors.executors.ray import cluster
 from feedline.common import settings
 
@@ -18,13 +17,13 @@ def add(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if os.environ.get("RAY_ADDRESS"):
-        cluster.start(settings.current).result()
+    if cluster.named_address():
+        cluster.start(settings.current)
     root, session = settings.cache_folder(), arguments.session
-    held = disk.usage(root, session) + memory.usage(session)
+    held = disk.usage(root, session) + on_ray.usage(session)
     if arguments.action == "clear":
         disk.clear(root, session)
-        memory.clear(session)
+        on_ray.clear(session)
         print(f"Cleared {sum(one.rows for one in held):,} rows, {sum(one.nbytes for one in held) / 2**20:,.1f} MiB.")
         return
     print(f"{'session':>10} {'rows':>12} {'MiB':>10}  where   what" if held else f"Nothing is cached in {root}.")

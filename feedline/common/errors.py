@@ -30,11 +30,13 @@ class Fault:
     cause: BaseException
     columns: tuple[str, ...] = ()
     user_code: bool = False
+    advice: str = ""
 
     @property
     def message(self) -> str:
         plain = not self.user_code and type(self.cause) in (ValueError, TypeError, RuntimeError, OpError)
-        return str(self.cause) if plain else f"{type(self.cause).__name__}: {self.cause}"
+        said = str(self.cause) if plain else f"{type(self.cause).__name__}: {self.cause}"
+        return f"{said.rstrip('.')}. {self.advice}" if self.advice else said
 
 
 @dataclass(frozen=True)

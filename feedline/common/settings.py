@@ -2,7 +2,6 @@
 
 import enum
 import itertools
-import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,17 +42,6 @@ class Settings:
 
 current = Settings()
 tick = itertools.count(1).__next__  # tells which of two calls, such as `set_seed` and `set_epoch`, came later
-
-
-def usable_cores() -> int:
-    """This process's share of the cores: affinity and container quota, divided among the host's ranks."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = Path("/sys/fs/cgroup/cpu.max")
-    if quota.exists():
-        limit, period = quota.read_text().split()
-        if limit != "max":
-            cores = min(cores, math.ceil(int(limit) / int(period)))
-    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
 
 
 def cache_folder() -> Path:

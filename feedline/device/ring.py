@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from feedline.actors.assembler import Assembler
-from feedline.common.settings import usable_cores
+from feedline.common.limits import usable_cores
 from feedline.device.backends import is_numeric
 from feedline.ops.tail import Tail, TailOp
 

@@ -1,6 +1,5 @@
 """`connect`: how a rank reads its share of a served pipeline."""
 
-import os
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -45,9 +44,9 @@ def connect(name: Name, rank: Count, *, timeout: Annotated[float, at_least(0)] =
 
     Batches begin to flow once every rank has begun a loop. To resume, load the same state on each rank before that.
     """
-    if not cluster.is_up() and os.environ.get("RAY_ADDRESS", "local") in ("", "local"):
+    if not (cluster.is_up() or cluster.named_address()):
         raise RuntimeError("connect: name the server's Ray cluster first: set RAY_ADDRESS, or call ray.init(address).")
-    cluster.start(settings.current).result()
+    cluster.start(settings.current)
     from feedline.serving.client import ServedFeed
 
     feed = ServedFeed(name, rank, timeout)

@@ -42,6 +42,9 @@ class Share(NamedTuple):
 class Kernel:
     """Computes an op's rows in one process: it has `read`, `apply` or `open`, as the op's kind says."""
 
+    def leave_thread(self) -> None:
+        """Free what it holds for the calling thread, which runs no more tasks."""
+
     def close(self) -> None:
         """Free what it holds. Called once, after its last task."""
 
@@ -69,7 +72,7 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
     drops_gil = False  # whether its work runs side by side on threads, even when it is light
     user_code = False  # whether it calls the user's functions or objects, which may keep state
     third_party = False  # whether it has code from `feedline.extend`, which a worker may have yet to import
-    stays_put = False  # whether it keeps rows where it runs, so that it cannot start on threads and move to workers
+    stays_put = False  # whether it keeps rows where it runs, so that it cannot start on threads and move to Ray
     holds_resources = False  # whether its kernel opens something that should be closed by the time its loader is
 
     # Traits that decide how its rows are counted and keyed.

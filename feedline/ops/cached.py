@@ -159,13 +159,16 @@ class _CacheKernel(Kernel):
         self._index: CacheIndex | None = None
         self._lock = threading.Lock()
 
+    def leave_thread(self) -> None:
+        self.source.leave_thread()
+
     def close(self) -> None:
         self.source.close()
 
     def index(self, context: Context) -> CacheIndex:
         with self._lock:
             if self._index is None:
-                store = self.op.store._store(self.op.key.name(), self.op.about, context.settings.executor == "inline")
+                store = self.op.store._store(self.op.key.name(), self.op.about, context.settings.executor)
                 self._index = CacheIndex(store, self._records)
             return self._index
 

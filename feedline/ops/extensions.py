@@ -284,6 +284,10 @@ class _ExternalSourceKernel(base.Kernel):
         rows, block = context.each_row(self._op.name, block, one_row, user_code=True)
         return block.with_columns(dict(zip(self._op.names, map(list, zip(*rows)))))
 
+    def leave_thread(self) -> None:
+        if (thread := threading.get_ident()) in self._resources:
+            self._op.declared.close(self._resources.pop(thread))
+
     def close(self) -> None:
         with contextlib.ExitStack() as closing:  # one that fails does not keep the others open
             while self._resources:

@@ -27,6 +27,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+os.register_at_fork(after_in_child=lambda: vars(_thread).clear())  # that file is the parent's thread's
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from pathlib import Path
 from feedline.actors.plan.placement import Stage
 from feedline.actors.scheduler import watch
 from feedline.actors.scheduler.watch import Observed, Snapshot
-from feedline.common import settings
+from feedline.common import limits, settings
 from feedline.profiling import files
 from feedline.profiling.tally import Counts, Tallies, Tally, read, since
 
@@ -46,7 +46,7 @@ class _Sizing:
             return trial[0]
         self._idle = self._idle + 1 if load < _IDLE else 0
         if self._idle >= 5:  # up to this machine's cores, an idle replica takes nothing from other stages
-            return min(size, max(settings.usable_cores(), size // 2))
+            return min(size, max(limits.usable_cores(), size // 2))
         if load < _BUSY or time.monotonic() < self._held_until:
             return size
         wanted = min(useful, max(cores, 4 * size))
@@ -154,7 +154,7 @@ class Tuner(Tallies):
             }
             for tally, found in self._found.items()
         ]
-        path = Path(f"{run.plan.settings.autotune_prefix}_{files.rank()}.json")
+        path = Path(f"{run.plan.settings.autotune_prefix}_{limits.rank()}.json")
         try:
             files.write(path, json.dumps({"format": FORMAT, "version": VERSION, "pipelines": pipelines}, indent=2))
         except OSError as error:  # no reason to stop the training

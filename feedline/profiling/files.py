@@ -1,7 +1,6 @@
 """A profile's folder: a JSON file and a trace for each rank, and one report."""
 
 import json
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +8,6 @@ from feedline.storage.disk_cache import write_then_rename
 
 FORMAT, VERSION = "feedline-profile", 1
 REPORT = "report.html"
-
-
-def rank() -> int:
-    return int(os.environ.get("RANK") or os.environ.get("RANK_ID") or 0)
-
-
-def world_size() -> int:
-    return max(rank() + 1, int(os.environ.get("WORLD_SIZE") or os.environ.get("RANK_SIZE") or 1))
 
 
 def write(path: Path, text: str) -> Path:

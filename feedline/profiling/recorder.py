@@ -7,10 +7,10 @@ import time
 
 from feedline.actors.job import Report
 from feedline.actors.scheduler import watch
-from feedline.common import settings
+from feedline.common import limits, settings
 from feedline.ops import meter
 from feedline.ops.meter import Span
-from feedline.profiling.files import FORMAT, VERSION, rank, world_size
+from feedline.profiling.files import FORMAT, VERSION
 from feedline.profiling.nodes import HERE, Nodes
 from feedline.profiling.outline import Record
 from feedline.profiling.tally import Tallies
@@ -99,7 +99,7 @@ class Recorder(Tallies):
             from feedline.actors.executors.ray import pool
 
             workers = pool.shared()
-            self._here, cores = workers.here, 0 if workers.private else workers.cores()
+            self._here, cores = workers.here, 0 if workers.private else len(workers.free_cores())
             with self.lock:
                 if (tally := self.tally(run)) is not None:
                     tally.cluster_cores = cores
@@ -107,7 +107,7 @@ class Recorder(Tallies):
 
     def measured(self, span: Span, step: Record, report: Report | None) -> None:
         node, pid = (report.host, report.pid) if report else (HERE, os.getpid())
-        worker, node = pid if node else None, HERE if node == self._here else node
+        worker, node = pid if node or pid != os.getpid() else None, HERE if node == self._here else node
         self._nodes.worked(node, worker, span.cpu)
         self.events.append(Event(step["name"], node, pid, span.thread, span.start, span.wall, span.cpu, span.rows))
 
@@ -122,11 +122,11 @@ class Recorder(Tallies):
             return {
                 "format": FORMAT,
                 "version": VERSION,
-                "rank": rank(),
-                "world_size": world_size(),
+                "rank": limits.rank(),
+                "world_size": limits.world_size(),
                 "started": self._started,
                 "seconds": self._sampled - self.began,
-                "cores": settings.usable_cores(),
+                "cores": limits.usable_cores(),
                 "pipelines": [tally.record() for tally in self.tallies.values() if tally.steps or tally.seconds],
                 "nodes": self._nodes.record(),
                 "timeline": self._timeline.samples(),

@@ -34,7 +34,8 @@ PATH_ENCODING, PATH_ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencod
 
 
 @functools.cache
-def _connect(store: str) -> tuple[Any, str]:
+def _connect(store: str, pid: int) -> tuple[Any, str]:
+    """A fork connects anew, and leaves its parent's connections alone."""
     from pyarrow import fs
 
     return retried(lambda: fs.FileSystem.from_uri(store))
@@ -69,7 +70,7 @@ class Location:
 
     def remote(self) -> tuple[Any, str]:
         """The store's `pyarrow.fs.FileSystem`, one per process, and the path to give to it."""
-        filesystem, root = _connect(self.store)
+        filesystem, root = _connect(self.store, os.getpid())
         return filesystem, (root.rstrip("/") + self.path).rstrip("/")
 
     def _info(self) -> Any:

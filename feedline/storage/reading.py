@@ -22,7 +22,7 @@ _REQUEST = 8 << 20  # the most bytes in one request
 
 
 @functools.lru_cache(1024)
-def _remote_handle(file: File) -> Any:
+def _remote_handle(file: File, pid: int) -> Any:
     filesystem, path = file.remote()
     return filesystem.open_input_file(path)
 
@@ -36,12 +36,12 @@ def _fetch(file: File, start: int, stop: int) -> bytes:
     """One range from a store, in one request. A short answer counts as a failure, and is retried."""
 
     def request() -> bytes:
-        data = _remote_handle(file).read_at(stop - start, start)
+        data = _remote_handle(file, os.getpid()).read_at(stop - start, start)
         if len(data) < stop - start:
             raise OSError(f"the store sent {len(data):,} of {stop - start:,} bytes.")
         return data
 
-    _require_size(file, retried(lambda: _remote_handle(file)).size())
+    _require_size(file, retried(lambda: _remote_handle(file, os.getpid())).size())
     try:
         return retried(request)
     except OSError as error:
@@ -144,6 +144,18 @@ def open_file(file: File, buffer: int = 1 << 20) -> BinaryIO:
     return io.BufferedReader(_RemoteFile(file), buffer) if file.store else open(file.path, "rb")
 
 
+_chunk_caches: "weakref.WeakSet[ChunkCache]" = weakref.WeakSet()
+
+
+def _empty_chunk_caches() -> None:
+    """After a fork, a thread that stayed behind may hold their locks."""
+    for cache in _chunk_caches:
+        cache._empty()
+
+
+os.register_at_fork(after_in_child=_empty_chunk_caches)
+
+
 class ChunkCache:
     """An LRU cache in memory for chunks: parts of a file that are loaded whole, such as Parquet row groups.
 
@@ -152,7 +164,12 @@ class ChunkCache:
     """
 
     def __init__(self, limit: int) -> None:
-        self.limit, self._held = limit, 0
+        self.limit = limit
+        self._empty()
+        _chunk_caches.add(self)
+
+    def _empty(self) -> None:
+        self._held = 0
         self._chunks: collections.OrderedDict[Hashable, tuple[Any, int]] = collections.OrderedDict()
         self._lock = threading.Lock()
         self._loading: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()

@@ -13,7 +13,7 @@ from support import digests, firsts, numbers
 
 import feedline as ds
 from feedline import vision
-from feedline.common.settings import usable_cores
+from feedline.common.limits import usable_cores
 
 
 @pytest.fixture(autouse=True)

@@ -9,13 +9,13 @@ from support import numbers, write_photos
 
 import feedline as ds
 from feedline import vision
-from feedline.common import settings
+from feedline.common import limits
 
 
 @pytest.fixture(autouse=True)
 def inline_on_four_cores(monkeypatch):
     ds.config.set_executor("inline")
-    monkeypatch.setattr(settings, "usable_cores", lambda: 4)
+    monkeypatch.setattr(limits, "usable_cores", lambda: 4)
 
 
 def profiled(dataset, step=0.0):
@@ -38,7 +38,7 @@ def test_slow_storage(photos):
 
 @pytest.mark.parametrize("after_user_code", [False, True])
 def test_decoding_and_where_a_cache_would_do(tmp_path, monkeypatch, after_user_code):
-    monkeypatch.setattr(settings, "usable_cores", lambda: 1)
+    monkeypatch.setattr(limits, "usable_cores", lambda: 1)
     photos = ds.ImageFolderDataset(write_photos(tmp_path, 3, size=(600, 800)), num_parallel_workers=1)
     photos = photos.map(sleeper(0, "user_code")) if after_user_code else photos
     summary = profiled(photos.map([vision.Decode(), vision.Resize(32)], num_parallel_workers=1).repeat(40).batch(4))

@@ -12,7 +12,7 @@ import uuid
 import zlib
 from pathlib import Path
 
-from feedline.actors.caches.memory import Usage, distinct_rows
+from feedline.actors.caches.usage import Usage, distinct_rows
 from feedline.blocks.block import Block
 from feedline.ops.cache_index import Segment
 from feedline.storage.disk_cache import ROWS, write_then_rename

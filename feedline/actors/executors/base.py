@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol
 
-from feedline.actors.job import Handle, Report
+from feedline.actors.job import Handle, Position, Report
 from feedline.actors.plan.plan import Plan
 from feedline.actors.runner import Activity
 from feedline.actors.scheduler.tickets import Task
@@ -13,20 +13,20 @@ DEPTH = 2  # tasks per replica: one running, and one queued so that it never wai
 
 
 class Listener(Protocol):
-    """The run, as an executor sees it. Any thread may call `post` and `in_background`; only posted code the rest."""
+    """The run, as an executor sees it. Any thread may call `post`, and only posted code the rest."""
 
     plan: Plan
 
     def post(self, function: Callable[..., None], *args: Any) -> None:
         """Call a function on the scheduler's thread. `Lost` from it restarts the run, and any other error ends it."""
 
-    def in_background(self, title: str, function: Callable[[], Any]) -> Future[Any]:
-        """Call a function that may block or run user code, on the run's helper thread."""
+    def on_consumers_thread(self, function: Callable[[], Any]) -> Future[Any]:
+        """Have the consumer call a function when it next asks for a ticket, and so is busy with nothing else."""
 
     def finished(self, task: Task, handle: Handle, report: Report) -> None: ...
 
-    def died(self, task: Task, running: bool, at: tuple[int, str, Any] | None) -> None:
-        """A task's worker is gone. If it was `running` the task, `at` may have the node, step and row's tag."""
+    def died(self, task: Task, running: bool, at: Position | None) -> None:
+        """A task's worker is gone. If it was `running` the task, it may have noted where it was `at`."""
 
 
 class Executor(Protocol):
@@ -61,4 +61,4 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
     def join(self, timeout: float) -> None:
-        """After `close`: wait until the kernels in this process are closed, unless a task is stuck."""
+        """After `close`: wait until kernels that hold resources are closed, unless a task is stuck."""

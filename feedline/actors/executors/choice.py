@@ -1,6 +1,5 @@
-"""Choosing a stage's executor, and bridging the seconds that Ray takes to start."""
+"""Choosing a stage's executor, and bridging the time that its workers take to start."""
 
-from concurrent.futures import Future
 from typing import Any
 
 from feedline.actors.executors.base import Executor, Listener
@@ -9,104 +8,84 @@ from feedline.actors.executors.threads import ThreadExecutor
 from feedline.actors.plan.placement import Stage
 from feedline.actors.runner import Activity
 from feedline.actors.scheduler.tickets import Task
-from feedline.common.settings import usable_cores
-
-# Seconds of work done on threads before Ray is started. Until then its start-up would only delay the first batches.
-_PROBATION = 0.6
+from feedline.common.errors import OpError, warn_once
 
 
 class Executors:
-    """Makes the executors of one run."""
+    """Makes the executors of one run, on the thread that starts the run or an epoch of it."""
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
-        self._in_use: set[object] = set()  # the workers that this run's stages have
+        self._in_use: set[Any] = set()  # the Ray workers that this run's stages have
 
     def __call__(self, stage: Stage) -> Executor:
         if not stage.remote:
             return ThreadExecutor(stage, self._listener)
-        return Starting(stage, self._listener, self._in_use)
+        try:
+            workers = self._with_workers(stage)
+        except (OpError, OSError) as error:
+            problem = f"No worker could start for {stage.title}: {error}"
+            if not stage.warm_start:
+                raise error if isinstance(error, OpError) else OpError(problem) from error.__cause__
+            warn_once(f"{problem} It stays on threads of this process.")
+            return ThreadExecutor(stage, self._listener)
+        return WarmStart(ThreadExecutor(stage, self._listener), workers) if stage.warm_start else workers
+
+    def _with_workers(self, stage: Stage) -> Executor:
+        """The imports wait until now, since they load Arrow or Ray."""
+        if not stage.on_ray:
+            from feedline.actors.executors.processes.executor import ProcessExecutor
+
+            return ProcessExecutor(stage, self._listener)
+        cluster.start(self._listener.plan.settings)
+        from feedline.actors.executors.ray.executor import RayExecutor
+
+        return RayExecutor(stage, self._listener, self._in_use)
 
 
-class Starting:
-    """A stage that belongs on Ray. Until an actor is ready its tasks wait, or run on threads if the stage may."""
+class WarmStart:
+    """Runs a stage on threads until its first worker is ready."""
 
-    def __init__(self, stage: Stage, listener: Listener, in_use: set[object]) -> None:
-        self._stage, self._listener, self._in_use = stage, listener, in_use
-        self._threads = ThreadExecutor(stage, listener) if stage.warm_start else None
-        self._workers: Executor | None = None
-        self._asked = self._closed = False
-        self._wanted = stage.replicas
-        self.tick()
+    def __init__(self, threads: ThreadExecutor, workers: Executor) -> None:
+        self.threads, self.workers = threads, workers
 
     @property
-    def _current(self) -> Executor | None:
-        workers, threads = self._workers, self._threads
-        if workers is not None and threads is not None and threads.replicas and workers.replicas:
-            threads.resize(0)
-        return threads if threads is not None and threads.replicas else workers
+    def _current(self) -> Executor:
+        if self.threads.replicas and self.workers.replicas:
+            self.threads.resize(0)
+        return self.threads if self.threads.replicas else self.workers
 
     @property
     def replicas(self) -> int:
-        current = self._current
-        return (current.replicas if current else 0) or min(self._wanted or usable_cores(), usable_cores())
+        return self._current.replicas
 
     @property
     def cores(self) -> int:
-        return current.cores if (current := self._current) else usable_cores()
+        return self._current.cores
 
     @property
     def task_seconds(self) -> float:
-        return current.task_seconds if (current := self._current) else ThreadExecutor.task_seconds
+        return self._current.task_seconds
 
     def has_room(self) -> bool:
-        return (current := self._current) is not None and current.has_room()
+        return self._current.has_room()
 
     def submit(self, task: Task) -> None:
-        current = self._current
-        assert current is not None
-        current.submit(task)
+        self._current.submit(task)
 
     def resize(self, replicas: int) -> None:
-        self._wanted = replicas
-        if self._workers is not None:
-            self._workers.resize(replicas)
+        self.workers.resize(replicas)
 
     def tick(self) -> None:
-        if self._workers is not None:
-            self._workers.tick()
-        elif not self._asked and (self._threads is None or self._threads.worked > _PROBATION or cluster.is_up()):
-            self._asked = True
-            cluster.start(self._listener.plan.settings).add_done_callback(self._ship)
-
-    def _ship(self, started: Future[None]) -> None:
-        """Pickling calls the user's code, so the helper thread does it."""
-
-        def ship() -> Any:
-            started.result()
-            from feedline.actors.executors.ray.executor import put_stage
-
-            return put_stage(self._stage, self._listener.plan)
-
-        shipped = self._listener.in_background(self._stage.title, ship)
-        shipped.add_done_callback(lambda _: self._listener.post(self._start_workers, shipped))
-
-    def _start_workers(self, shipped: Future[Any]) -> None:
-        if not self._closed:
-            shipment = shipped.result()
-            from feedline.actors.executors.ray.executor import RayExecutor
-
-            self._workers = RayExecutor(self._stage, self._listener, shipment, self._in_use, self._wanted)
+        self.workers.tick()
 
     def activity(self) -> list[Activity]:
-        return [one for executor in (self._threads, self._workers) if executor for one in executor.activity()]
+        return self.threads.activity() + self.workers.activity()
 
     def close(self) -> None:
-        self._closed = True
-        for executor in (self._threads, self._workers):
-            if executor is not None:
-                executor.close()
+        self.threads.close()
+        self.workers.close()
 
     def join(self, timeout: float) -> None:
-        if self._threads is not None:
-            self._threads.join(timeout)
+        self.threads.join(timeout)
+        self.workers.join(timeout)

@@ -5,6 +5,7 @@ import queue
 import threading
 import time
 import weakref
+from collections.abc import Callable
 
 from feedline.actors.executors.base import DEPTH, Listener
 from feedline.actors.job import Handle, Lost, Report, fetch
@@ -13,7 +14,7 @@ from feedline.actors.runner import Activity, Runner
 from feedline.actors.scheduler.tickets import Task, handles
 from feedline.blocks.block import Block
 from feedline.common.errors import OpError
-from feedline.common.settings import usable_cores
+from feedline.common.limits import usable_cores
 from feedline.ops.context import Cancelled
 
 log = logging.getLogger("feedline")
@@ -42,7 +43,6 @@ class ThreadExecutor:
         self._lock = threading.Lock()
         self._load = self.replicas = 0
         self.cores = usable_cores()
-        self.worked = 0.0  # seconds
         self.resize(stage.replicas or self.cores)
 
     def resize(self, replicas: int) -> None:
@@ -68,13 +68,17 @@ class ThreadExecutor:
         while (item := self._queue.get()) is not None:
             self._listener.post(self._done, item[0], self._attempt(*item))
             del item
+        self._tidy(self._runner.leave_thread)
         with self._lock:
             if len(self._threads) == 1:
-                try:
-                    self._runner.close()
-                except Exception:
-                    log.exception("%s failed to close.", self._stage.title)
+                self._tidy(self._runner.close)
             self._threads.remove(threading.current_thread())
+
+    def _tidy(self, close: Callable[[], None]) -> None:
+        try:
+            close()
+        except Exception:
+            log.exception("%s failed to close.", self._stage.title)
 
     def _attempt(self, task: Task, inputs: list[Handle]) -> tuple[Block, Report] | Exception | None:
         try:
@@ -94,7 +98,6 @@ class ThreadExecutor:
     def _done(self, task: Task, result: tuple[Block, Report] | Exception | None) -> None:
         self._load -= 1
         if isinstance(result, tuple):
-            self.worked += result[1].seconds
             self._listener.finished(task, *result)
         elif result is not None and not task.ticket.dropped:
             raise result

@@ -1,6 +1,7 @@
 """Which nodes share a stage, and whether each stage runs in worker processes or on threads of the trainer's."""
 
 import functools
+import math
 import os
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ from feedline.common.settings import Settings
 from feedline.ops.base import RunsIn, Source, Stream, View
 from feedline.ops.node import Node
 
-EXECUTORS = ("auto", "ray", "inline")
+EXECUTORS = ("auto", "inline", "processes", "ray")
 HEAVY = 2e-5  # seconds per row from which an op is worth sending to another process
 SMALL = 1.0  # seconds of work per epoch below which a pipeline starts no worker processes
 
@@ -22,6 +23,7 @@ class Stage:
     replicas: int | None  # None: as many as there are cores
     exclusive: bool = False  # its workers run no other stage of this pipeline
     nodes: list[Node] = field(default_factory=list)
+    on_ray: bool = False  # whether those workers are Ray actors, and not local processes
     warm_start: bool = False  # it runs on threads until its workers are up
 
     @property
@@ -37,6 +39,11 @@ class Stage:
     def user_code(self) -> bool:
         return any(node.op.user_code for node in self.computing)
 
+    @property
+    def outside_code(self) -> bool:
+        """Whether it needs code that a new interpreter with only feedline would lack."""
+        return self.user_code or any(node.op.third_party for node in self.computing)
+
     @functools.cached_property
     def stateful(self) -> bool:
         return any(isinstance(node.op, Stream) for node in self.nodes)
@@ -47,19 +54,19 @@ class Stage:
         return self.stateful or (self.user_code and self.replicas == 1)
 
     def describe(self) -> str:
-        unit = "Ray actor" if self.remote else "thread"
-        count = {None: f"one {unit} per core", 1: f"1 {unit}"}.get(self.replicas, f"{self.replicas} {unit}s")
+        unit = "thread" if not self.remote else "Ray actor" if self.on_ray else "process"
+        many = f"{self.replicas} {unit}{'es' if unit == 'process' else 's'}"
+        count = {None: f"one {unit} per core", 1: f"1 {unit}"}.get(self.replicas, many)
         if not self.remote:
             return f"{count} in this process"
-        return f"{count}, and threads of this process until Ray is up" if self.warm_start else count
+        return f"{count}, and threads of this process until one is up" if self.warm_start else count
 
 
 def _is_small(root: Node) -> bool:
     heavy = [op for op in root.ops() if op.runs_in in (RunsIn.ANY, RunsIn.NEAR_DATA) and op.cost >= HEAVY]
-    leaves = [node.op for node in root.walk() if not node.inputs]
-    if not heavy or not all(isinstance(op, Source) for op in leaves):
-        return not heavy
-    return sum(len(op) for op in leaves if isinstance(op, Source)) * sum(op.cost for op in heavy) < SMALL
+    leaves = [node for node in root.walk() if not node.inputs]
+    rows = sum(max(1, len(node.op)) * node.passes if isinstance(node.op, Source) else math.inf for node in leaves)
+    return not heavy or rows * sum(op.cost for op in heavy) < SMALL
 
 
 def _assembled_by_consumer(node: Node) -> list[Node]:
@@ -145,7 +152,7 @@ class _Placer:
             self.stages[node.id] = stage
 
 
-def place(root: Node, settings: Settings) -> dict[int, Stage]:
+def place(root: Node, settings: Settings, on_ray: bool) -> dict[int, Stage]:
     """The stage of each node that has one, by id."""
     placer = _Placer(root, settings)
     placer.upward(root)
@@ -154,6 +161,7 @@ def place(root: Node, settings: Settings) -> dict[int, Stage]:
         if node.id in placer.stages:
             placer.stages[node.id].nodes.append(node)
     for stage in placer.stages.values():
-        must_stay = stage.user_code or stage.stateful or any(node.op.stays_put for node in stage.nodes)
-        stage.warm_start = stage.remote and not (placer.forced or must_stay)
+        stays_put = any(node.op.stays_put for node in stage.nodes) if on_ray else stage.outside_code  # a fork is quick
+        stage.on_ray = stage.remote and on_ray
+        stage.warm_start = stage.remote and not (placer.forced or stage.user_code or stage.stateful or stays_put)
     return placer.stages

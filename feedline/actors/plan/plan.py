@@ -4,6 +4,7 @@ import functools
 import hashlib
 import itertools
 
+from feedline.actors.executors.ray import cluster
 from feedline.actors.plan.placement import Stage, place
 from feedline.actors.plan.spools import Spool
 from feedline.blocks.block import PADDING, RECORD, SOURCE
@@ -27,7 +28,7 @@ class Plan:
     @functools.cached_property
     def stage_of(self) -> dict[int, Stage]:
         """By node id. A view that has none is worked out by whoever reads it."""
-        return place(self.root, self.settings)
+        return place(self.root, self.settings, cluster.is_chosen(self.settings.executor))
 
     @functools.cached_property
     def stages(self) -> list[Stage]:

@@ -2,10 +2,9 @@
 
 import heapq
 from collections.abc import Callable
-from typing import Any
 
 from feedline.actors.executors.base import DEPTH, Executor
-from feedline.actors.job import Handle, Report
+from feedline.actors.job import Handle, Position, Report
 from feedline.actors.plan.placement import Stage
 from feedline.actors.plan.plan import Plan
 from feedline.actors.recovery import MOST_ATTEMPTS
@@ -128,13 +127,13 @@ class Dispatcher:
             is_source = isinstance(task.node.op, Stream) and not task.node.inputs  # it may give fewer rows than asked
             ticket.load.cost.update(report.rows if is_source else ticket.count, ticket.seconds, ticket.touched_bytes)
 
-    def died(self, task: Task, running: bool, at: tuple[int, str, Any] | None) -> None:
+    def died(self, task: Task, running: bool, at: Position | None) -> None:
         if task.ticket.dropped or task.stage.stateful:  # a stream's executor restarts the run instead
             return
         if running:
             task.deaths += 1
-            if at is not None and at == task.suspect:
-                step, row = self._plan.step_name(*at[:2]), self._plan.row_name(at[2])
+            if at is not None and at.tag is not None and at == task.suspect:
+                step, row = self._plan.step_name(at.node, at.step), self._plan.row_name(at.tag)
                 raise OpError(f"{step} killed or froze its worker {task.deaths} times on {row}.")
             if task.deaths >= MOST_ATTEMPTS:
                 title = task.node.op.title

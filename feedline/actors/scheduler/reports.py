@@ -12,6 +12,7 @@ from feedline.ops.router import Routing
 log = logging.getLogger("feedline")
 
 _MOST_BAD_ROWS = 100_000
+_WORTH_A_WORD = 256 << 20  # bytes
 FALLBACK = "failed on a block of rows, and then passed each of them alone"
 
 
@@ -22,6 +23,7 @@ class Reports:
         self._plan, self._routing = plan, routing
         self.bad_rows: dict[Any, BadRow] = {}  # by lap and tag, so that a row that is made twice counts once
         self._fell_back: set[tuple[int, str]] = set()
+        self._told_of_copies = False
 
     def read(self, ticket: Ticket, report: Report) -> None:
         """Take the report of one of a ticket's tasks."""
@@ -31,6 +33,13 @@ class Reports:
                 self._fell_back.add((fault.node, fault.step))
                 step = self._plan.step_name(fault.node, fault.step)
                 warn_once(f"{step} {FALLBACK}, which is slower. The block's error was: {fault.message}")
+        if report.copied > _WORTH_A_WORD and not self._told_of_copies:
+            self._told_of_copies = True
+            log.warning(
+                "A worker process has copied %d MiB of this process's memory, and so may each of the others: that is "
+                "the cost of reading Python objects in a fork. NumPy or Arrow arrays and memory maps are not copied.",
+                report.copied >> 20,
+            )
         try:
             for node, note in report.notes:
                 self._routing.routers[node].noted(note)

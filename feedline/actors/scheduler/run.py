@@ -1,6 +1,7 @@
 """A run: one plan at work. It gives a `Scheduler` a thread, a lock and a clock."""
 
 import atexit
+import collections
 import contextlib
 import os
 import queue
@@ -13,7 +14,7 @@ from typing import Any
 from feedline.actors.executors.base import Executor, Listener
 from feedline.actors.executors.choice import Executors
 from feedline.actors.executors.threads import join_threads
-from feedline.actors.job import Handle, Lost, Report
+from feedline.actors.job import Handle, Lost, Position, Report
 from feedline.actors.plan.placement import Stage
 from feedline.actors.plan.plan import Plan
 from feedline.actors.recovery import StallTimer
@@ -57,6 +58,7 @@ class Run:
         self._events: queue.SimpleQueue[tuple[Callable[..., None], tuple[Any, ...]]] = queue.SimpleQueue()
         self._lock = threading.Condition()
         self._helper = Helper()
+        self._consumers_calls: collections.deque[tuple[Callable[[], Any], Future[Any]]] = collections.deque()
         self._stall: StallTimer | None = None  # while the consumer waits
         self._expiry: float | None = None
         self._make_executor = executors(self)
@@ -98,12 +100,26 @@ class Run:
 
     def take(self, timeout: float | None = None) -> Ticket:
         """The next finished ticket. Raises the pipeline's error, or `TimeoutError` after `timeout` seconds."""
+        while (ticket := self._take_unless_called(timeout)) is None:
+            function, future = self._consumers_calls.popleft()
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(function())
+                except Exception as error:
+                    future.set_exception(error)
+                self.post(self._tick)
+        self.wake()
+        return ticket
+
+    def _take_unless_called(self, timeout: float | None) -> Ticket | None:
+        """None if an executor needs the consumer's thread first."""
+        scheduler, calls = self._scheduler, self._consumers_calls
         with self._lock:
-            if not self._scheduler.ready:
+            if not scheduler.ready:
                 self._stall = self._stall or StallTimer(self.plan.settings, time.monotonic())
                 self.wake()
                 try:
-                    if not self._lock.wait_for(lambda: self._scheduler.ready or self.closed, timeout):
+                    if not self._lock.wait_for(lambda: scheduler.ready or calls or self.closed, timeout):
                         raise TimeoutError
                 except KeyboardInterrupt:
                     self._stall = None
@@ -111,9 +127,7 @@ class Run:
             self._stall = None
             if self.closed:
                 raise OpError("The pipeline was closed.")
-            ticket = self._scheduler.pop()
-        self.wake()
-        return ticket
+            return None if calls else scheduler.pop()
 
     def commit(self, epoch: int, position: int) -> None:
         with self._lock:
@@ -173,13 +187,15 @@ class Run:
         if not self.closed:
             self._events.put((function, args))
 
-    def in_background(self, title: str, function: Callable[[], Any]) -> Future[Any]:
-        return self._helper.submit(title, function)
+    def on_consumers_thread(self, function: Callable[[], Any]) -> Future[Any]:
+        self._consumers_calls.append((function, future := Future[Any]()))
+        self._lock.notify_all()
+        return future
 
     def finished(self, task: Task, handle: Handle, report: Report) -> None:
         self._scheduler.dispatcher.finished(task, handle, report)
 
-    def died(self, task: Task, running: bool, at: Any) -> None:
+    def died(self, task: Task, running: bool, at: Position | None) -> None:
         self._scheduler.handle(self._scheduler.dispatcher.died, task, running, at)
 
     def _for_router(self, title: str, function: Callable[[], Any]) -> Future[Any]:
@@ -187,7 +203,7 @@ class Run:
             self._scheduler.background_calls -= 1
 
         self._scheduler.background_calls += 1
-        future = self.in_background(title, function)
+        future = self._helper.submit(title, function)
         future.add_done_callback(lambda _: self.post(returned))
         return future
 

@@ -11,7 +11,7 @@ from feedline.api.dataset import SourceDataset
 from feedline.api.pipeline import recorded
 from feedline.api.sources.arguments import SamplerLike, choose_sampler
 from feedline.blocks import values
-from feedline.common import settings
+from feedline.common import limits, settings
 from feedline.common.checks import NOT_EMPTY, Count, Names, PathLike, Positive, as_dtype, as_names, length
 from feedline.ops.base import Op
 from feedline.ops.batching.batch import SampledBatch
@@ -89,7 +89,7 @@ class GeneratorDataset(SourceDataset):
         if isinstance(sampler, PKSampler):
             raise ValueError(f"{name}: PKSampler needs a source that knows its rows' classes.")
         reader = _row_reader(as_names(column_names), column_types, None if schema is None else as_schema(schema))
-        workers = num_parallel_workers or settings.current.workers or settings.usable_cores()
+        workers = num_parallel_workers or settings.current.workers or limits.usable_cores()
         processes = python_multiprocessing and workers > 1
         op: Op = Indexed(source, reader, processes)
         if not indexed:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedline.blocks.runs import ends_of, grouped
-from feedline.common import settings
+from feedline.common import limits
 from feedline.common.errors import OpError
 from feedline.common.hashing import digest_of
 from feedline.common.progress import Progress
@@ -95,7 +95,7 @@ class FileSource(Source):
         try:
             with Progress(f"Indexing {self.name}", sum(file.size for file in catalog.files)) as progress:
                 one = functools.partial(self._indexed, progress=progress, stop=stop)
-                threads = AT_ONCE if self.remote else settings.usable_cores()
+                threads = AT_ONCE if self.remote else limits.usable_cores()
                 catalog.indexes = concurrently(one, catalog.files, threads, stop.set)
             catalog.ends = ends_of(int(index["rows"]) for index in catalog.indexes)
             self.check()

@@ -1,259 +1,187 @@
-"""A stage's replicas on Ray: starting them, sending them tasks, and noticing when they die or freeze."""
+"""A stage's replicas on Ray: where they go, and what Ray's errors mean."""
 
-import contextlib
-import logging
-import os
-import sys
+import concurrent.futures
 import time
 import uuid
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 
-from feedline.actors.executors.base import DEPTH, Listener
+from feedline.actors.executors.base import Listener
 from feedline.actors.executors.ray import cluster, pool, shipping
+from feedline.actors.executors.ray.actor import pack_task, read_trail
 from feedline.actors.executors.ray.objects import DEATHS, RayObject
-from feedline.actors.executors.ray.op_actor import pack_task, read_trail
-from feedline.actors.job import Lost
+from feedline.actors.executors.workers import Replica, WorkerDied, WorkerExecutor
+from feedline.actors.job import Handle, Lost, Position, Report
 from feedline.actors.plan.placement import Stage
-from feedline.actors.plan.plan import Plan
 from feedline.actors.runner import Activity
 from feedline.actors.scheduler.tickets import Task, handles
+from feedline.common import limits
 from feedline.common.errors import OpError
 
-log = logging.getLogger("feedline")
-
 _CALL_SECONDS = 1e-3  # of the scheduler's time
-_OVERDUE = 0.5  # a call older than this is asked how it is doing
-_UNPLACED = 3.0  # how long a stage waits for a free CPU before it takes an actor that reserves none
-_START_TIMEOUTS = 8  # node timeouts that a stage waits for its first actor, which may import much
-_MOST_FAILED_STARTS = 12
+_UNPLACED = 3.0  # how long a stage waits for the CPUs that it reserves before it takes a worker that reserves none
 
 
-@dataclass(eq=False)
-class _Replica:
-    worker: pool.Worker
-    arming: Any
-    ready: bool = False
-    leaving: bool = False
-    calls: dict[Task, tuple[str, Any]] = field(default_factory=dict)  # in order: the trail and the future
-    heard: float = 0.0
-    probe: tuple[float, Any] | None = None
-    seen_working: float = 0.0
-    activity: list[Activity] = field(default_factory=list)
+class RayReplica(Replica):
+    """A stage, loaded into a worker of the pool under a token."""
+
+    def __init__(self, title: str, workers: pool.Pool, worker: pool.Worker, shipment: Any) -> None:
+        super().__init__(worker.place)
+        self._title, self._pool, self.worker, self._token = title, workers, worker, uuid.uuid4().hex
+        self._calls: dict[Task, tuple[Any, str]] = {}  # each task's block and the name of its trail
+        self.started = worker.actor.load.remote(self._token, shipment).future()
+        self.seen_working = 0.0  # when its worker last had any job
+        self.unloaded: Future[None] | None = None
+
+    @property
+    def dead(self) -> bool:
+        return self.worker.dead
+
+    def submit(self, task: Task) -> Future[Any]:
+        trail = uuid.uuid4().hex if task.deaths else ""
+        blocks = [handle.ref if isinstance(handle, RayObject) else handle for handle in handles(task.inputs)]
+        block, report = self.worker.actor.run.remote(pack_task(self._token, task.job, task.profiled, trail), *blocks)
+        self._calls[task] = block, trail
+        if not self.tasks:
+            self.seen_working = time.monotonic()
+        return report.future()
+
+    def _result(self, future: Future[Any]) -> Any:
+        if (error := future.exception()) is None:
+            return future.result()
+        if "No module named 'feedline'" in str(error):
+            raise OpError("A node of the Ray cluster lacks feedline. Install the same version on every node.")
+        if isinstance(error, DEATHS):
+            self._pool.failed(self.worker, error)
+            raise WorkerDied(str(error))
+        cause = getattr(error, "cause", error)
+        if isinstance(cause, (ray.exceptions.ObjectLostError, *DEATHS)):
+            raise Lost(f"the input of {self._title} is gone")
+        raise OpError(f"{self._title} failed in its worker: {cause!r}")
+
+    def confirm_start(self) -> None:
+        self.worker.node, self.pid, problem = self._result(self.started)
+        if problem:
+            raise OpError(problem)
+
+    def outcome(self, task: Task) -> tuple[Handle, Report]:
+        try:
+            report = self._result(self.tasks[task])
+        except (Lost, OpError):
+            del self._calls[task]
+            raise
+        self.seen_working = time.monotonic()
+        return RayObject(self._calls.pop(task)[0], report.host), report
+
+    def ask_activity(self) -> Future[Any]:
+        return self.worker.actor.status.remote().future()
+
+    def read_activity(self, answer: Any) -> list[Activity]:
+        if any(answer.values()):
+            self.seen_working = time.monotonic()
+        return answer.get(self._token, [])
+
+    def last_position(self, task: Task) -> Position | None:
+        return read_trail(self._calls[task][1])
+
+    def kill(self) -> None:
+        self._pool.retire(self.worker)
+
+    def release(self) -> None:
+        worker = self.worker
+        if not worker.dead and cluster.is_up():
+            if self.started.done():
+                if self.tasks:
+                    worker.actor.cancel.remote(self._token)
+                self.unloaded = worker.actor.unload.remote(self._token).future()
+            else:
+                worker.unload_later.append((self.started, self._token))
+        self._pool.release(worker, list(self.tasks.values()))
 
 
-def put_stage(stage: Stage, plan: Plan) -> Any:
-    """Put a stage's ops into the object store, from where each of its workers gets them."""
-    return ray.put(shipping.pack(stage, plan, other_hosts=not pool.shared().private))
+class RayExecutor(WorkerExecutor[RayReplica]):
+    """On a cluster, a stage that asks for no number of replicas takes this rank's share of the CPUs that are free.
 
-
-class RayExecutor:
-    """Keeps a stage at its number of replicas, each an actor from the pool that is armed with the stage's ops.
-
-    A replica gets up to `DEPTH` tasks, the least loaded one first. When it dies or stops answering, its tasks go back
-    to the scheduler and another takes its place. `in_use` are the workers of all the stages of this run.
+    It reserves none of them, so it keeps no other job waiting, and gives way to one that comes. A stage that asks for a
+    number reserves a CPU for each, and those that cannot be placed are the autoscaler's demand. `in_use` are the
+    workers of all the stages of this run.
     """
 
-    def __init__(self, stage: Stage, listener: Listener, shipment: Any, in_use: set[Any], wanted: int | None) -> None:
-        self._stage, self._listener, self._in_use, self._wanted = stage, listener, in_use, wanted
-        self._pool = pool.shared()
-        self._token = uuid.uuid4().hex
-        self._shipment = shipment
-        self._replicas: dict[pool.Worker, _Replica] = {}
-        self._by_load: list[dict[_Replica, None]] = [{} for _ in range(DEPTH)]  # the replicas that have room
-        self.replicas = self._failed_starts = 0
-        self._empty_since = time.monotonic()
-        self._spare = 0
-        self.tick()
+    def __init__(self, stage: Stage, listener: Listener, in_use: set[pool.Worker]) -> None:
+        super().__init__(stage, listener)
+        self._pool, self._in_use = pool.shared(), in_use
+        self._shipment = ray.put(shipping.pack(stage, listener.plan, other_hosts=not self._pool.private))
+        self._released: list[RayReplica] = []
+        listener.post(self.tick)
 
     @property
     def task_seconds(self) -> float:
         """Long enough for a call to cost 1% of the work, and for the scheduler to keep up with every replica."""
         return max(0.1, 2.5 * _CALL_SECONDS * self.replicas)
 
-    def resize(self, replicas: int) -> None:
-        self._wanted = replicas
+    def _share(self) -> list[str]:
+        """With 5 free CPUs and 2 ranks, rank 1 has the second and the fourth. Each rank has at least one."""
+        free, rank = self._pool.free_cores(), limits.rank()
+        return free[rank :: limits.world_size()] or [free[rank % len(free)] if free else self._pool.here]
 
     @property
     def cores(self) -> int:
-        """On a cluster, this rank's share."""
-        return max(1, self._pool.cores() // (1 if self._pool.private else int(os.environ.get("WORLD_SIZE", 1))))
+        return limits.usable_cores() if self._pool.private else len(self._share())
 
-    def _target(self) -> int:
-        cores = self.cores
+    def places(self) -> Sequence[Hashable]:
+        if self._pool.private:
+            return [self._pool.here] * self._local_count(self.cores)
         if self._wanted is None:
-            return cores
-        # User code may wait for I/O, so more processes than cores can help. On a cluster, the excess is demand.
-        return min(self._wanted, cores * (4 if self._stage.user_code else 1)) if self._pool.private else self._wanted
+            return self._share()
+        waited = time.monotonic() - self._empty_since
+        is_stuck = not self.replicas and (waited > _UNPLACED or not self._pool.free_cores())
+        return [pool.RESERVED] * self._wanted + (self._share()[:1] if is_stuck else [])
 
-    def _match_target(self) -> None:
-        staying = [replica for replica in self._replicas.values() if not replica.leaving]
-        taken = self._in_use if self._stage.exclusive else set(self._replicas)
-        missing = self._target() + self._spare - len(staying)
-        hired = self._pool.hire(missing, taken) if missing > 0 else []
-        if (
-            not (self.replicas or self._spare or self._pool.private)
-            and time.monotonic() - self._empty_since > _UNPLACED
-        ):
-            if ray.available_resources().get("CPU", 0) < 1 or time.monotonic() - self._empty_since > 3 * _UNPLACED:
-                self._spare = 1
-                hired += self._pool.hire(1, taken | set(hired), reserve=False)
-        for worker in hired:
-            self._in_use.add(worker)
-            replica = self._replicas[worker] = _Replica(
-                worker, worker.actor.arm.remote(self._token, self._shipment).future()
-            )
-            replica.arming.add_done_callback(lambda future, one=replica: self._listener.post(self._armed, one, future))
-        for replica in sorted(staying, key=lambda replica: replica.ready)[: max(0, -missing)]:
-            replica.leaving = True
-            self._file(replica)
+    def start_replica(self, place: Any) -> RayReplica:
+        taken = self._in_use if self._stage.exclusive else {replica.worker for replica in self._replicas}
+        self._in_use.add(worker := self._pool.take(place, taken))
+        return RayReplica(self._stage.title, self._pool, worker, self._shipment)
 
-    def _armed(self, replica: _Replica, future: Future[Any]) -> None:
-        if self._replicas.get(replica.worker) is not replica:
-            return
-        if (error := future.exception()) is not None:
-            self._failed_starts += 1
-            self._lose(replica)
-            if "No module named 'feedline'" in str(error):
-                raise OpError("A node of the Ray cluster lacks feedline. Install the same version on every node.")
-            if not isinstance(error, DEATHS) or self._failed_starts > _MOST_FAILED_STARTS + len(self._replicas):
-                raise OpError(f"No worker could start for {self._stage.title}: {error}")
-            return
-        replica.worker.node, replica.worker.pid, problem = future.result()
-        if problem:
-            raise OpError(problem)
-        replica.ready, self._failed_starts = True, 0
-        self.replicas += 1
-        self._file(replica)
-
-    def _file(self, replica: _Replica) -> None:
-        for replicas in self._by_load:
-            replicas.pop(replica, None)
-        if replica.leaving and not replica.calls:
-            self._dismiss(replica)
-        elif replica.ready and not replica.leaving and len(replica.calls) < DEPTH:
-            self._by_load[len(replica.calls)][replica] = None
-
-    def _dismiss(self, replica: _Replica) -> None:
-        del self._replicas[replica.worker]
+    def _dismiss(self, replica: RayReplica) -> None:
         self._in_use.discard(replica.worker)
-        for replicas in self._by_load:
-            replicas.pop(replica, None)
-        self.replicas -= replica.ready
-        if replica.ready and not self.replicas:
-            self._empty_since, self._spare = time.monotonic(), 0
-        worker, token = replica.worker, self._token
-        if not worker.dead and cluster.is_up():
-            if replica.arming.done():
-                worker.actor.disarm.remote(token)
-            else:
-                worker.disarm_later.append((replica.arming, token))
-        self._pool.release(worker, [future for _, future in replica.calls.values()])
+        super()._dismiss(replica)
 
-    def has_room(self) -> bool:
-        return any(self._by_load)
+    def _lose(self, replica: RayReplica) -> None:
+        super()._lose(replica)
+        if replica.ready and self._pool.is_gone(node := replica.worker.node):
+            for other in [other for other in self._replicas if other.dead]:
+                super()._lose(other)
+            raise Lost(f"node {node[:8]} is gone, and with it the blocks that it made")
 
-    def submit(self, task: Task) -> None:
-        trail = uuid.uuid4().hex if task.deaths else ""
-        replica = next(iter(next(replicas for replicas in self._by_load if replicas)))
-        blocks = [handle.ref if isinstance(handle, RayObject) else handle for handle in handles(task.inputs)]
-        block, report = replica.worker.actor.run.remote(pack_task(self._token, task.job, task.profiled, trail), *blocks)
-        future = report.future()
-        if not replica.calls:
-            replica.heard = replica.seen_working = time.monotonic()
-        replica.calls[task] = (trail, future)
-        self._file(replica)
-        future.add_done_callback(lambda done: self._listener.post(self._returned, replica, task, block, done))
+    def froze(self, replica: RayReplica) -> None:
+        self._pool.avoid(replica.worker.node or replica.worker.place, pool.FROZEN_FOR)
+        self._lose(replica)
 
-    def _returned(self, replica: _Replica, task: Task, block: Any, future: Future[Any]) -> None:
-        if self._replicas.get(replica.worker) is not replica:
-            return
-        error = future.exception()
-        if isinstance(error, DEATHS):
-            self._lose(replica)
-            return
-        del replica.calls[task]
-        replica.heard = replica.seen_working = time.monotonic()
-        replica.activity = []
-        self._file(replica)
-        if error is None:
-            report = future.result()
-            for stream, text in zip((sys.stdout, sys.stderr), report.printed):
-                if text:
-                    stream.write(text)
-            self._listener.finished(task, RayObject(block, report.host), report)
-        elif not task.ticket.dropped:
-            cause = getattr(error, "cause", error)
-            if isinstance(cause, (ray.exceptions.ObjectLostError, *DEATHS)):
-                raise Lost(f"the input of {task.node.op.title} is gone")
-            raise OpError(f"{task.node.op.title} failed in its worker: {cause!r}")
-
-    def _lose(self, replica: _Replica) -> None:
-        """Replace a worker, and hand its tasks back."""
-        calls, replica.calls = replica.calls, {}
-        if calls and not replica.worker.dead:
-            log.warning("Worker %d died or froze. Its rows are made again elsewhere.", replica.worker.pid)
-        self._pool.retire(replica.worker)
-        self._dismiss(replica)
-        for index, (task, (trail, _)) in enumerate(calls.items()):
-            self._listener.died(task, index == 0, read_trail(trail) if trail else None)
-        self._match_target()
-        if replica.ready and self._stage.stateful:
-            raise Lost(f"the worker of {self._stage.title} died")
+    def heard_from(self, replica: RayReplica, patience: float) -> None:
+        """A worker that has a task and no job is waiting for an input."""
+        task = next(iter(replica.tasks))
+        hosts = {handle.host for handle in handles(task.inputs) if isinstance(handle, RayObject)}
+        if hosts and (idle := time.monotonic() - replica.seen_working) > 1.0:
+            if idle > patience:
+                for node in hosts - {replica.worker.node}:
+                    self._pool.avoid(node, pool.FROZEN_FOR)
+            if idle > patience or any(map(self._pool.is_gone, hosts)):
+                self._lose(replica)  # its later calls would wait behind this one
+                raise Lost(f"the input of {task.node.op.title} did not arrive")
 
     def tick(self) -> None:
-        if not cluster.is_up():
+        if not (self._closed or cluster.is_up()):
             raise OpError("Ray was shut down while a pipeline was running on it.")
-        now = time.monotonic()
-        for replica in list(self._replicas.values()):
-            if self._replicas.get(replica.worker) is not replica:
-                continue
-            if replica.worker.dead:
-                self._lose(replica)
-            elif replica.calls and now - replica.heard > _OVERDUE + 2 * (self.task_seconds - 0.1):
-                self._check_on(replica, now)
-        if not self.replicas and now - self._empty_since > _START_TIMEOUTS * self._listener.plan.settings.node_timeout:
-            self._empty_since, self._spare = now, 0  # they may have been placed on a node that then froze
-            for replica in list(self._replicas.values()):
-                self._pool.shun(replica.worker.node)
-                if self._replicas.get(replica.worker) is replica:
-                    self._lose(replica)
-        self._match_target()
-
-    def _check_on(self, replica: _Replica, now: float) -> None:
-        """Ray reports no error for a frozen node, so a worker that stops answering is given up on."""
-        task = next(iter(replica.calls))
-        patience = self._listener.plan.settings.node_timeout * 2**task.deaths
-        if replica.probe is None:
-            replica.probe = now, replica.worker.actor.status.remote().future()
-        elif replica.probe[1].done():
-            with contextlib.suppress(ray.exceptions.RayError):  # a death also fails the call itself
-                status = replica.probe[1].result()
-                replica.activity = status.get(self._token, [])
-                replica.seen_working = now if any(status.values()) else replica.seen_working
-            replica.probe, replica.heard = None, now
-            inputs = [handle for handle in handles(task.inputs) if isinstance(handle, RayObject)]
-            if inputs and now - replica.seen_working > patience:  # alive and idle: an input does not arrive
-                for node in {handle.host for handle in inputs} - {replica.worker.node}:
-                    self._pool.shun(node)
-                self._lose(replica)
-                raise Lost(f"the input of {task.node.op.title} did not arrive")
-        elif now - max(replica.probe[0], replica.heard) > patience:
-            self._pool.shun(replica.worker.node)
-            self._lose(replica)
-            if replica.worker.node != self._pool.here:
-                raise Lost(f"node {replica.worker.node[:8]} stopped answering")
-
-    def activity(self) -> list[Activity]:
-        return [one for replica in self._replicas.values() for one in replica.activity]
+        super().tick()
 
     def close(self) -> None:
-        for replica in list(self._replicas.values()):
-            self._dismiss(replica)
+        self._released += self._replicas
+        super().close()
         self._shipment = None
 
     def join(self, timeout: float) -> None:
-        pass
+        if any(node.op.holds_resources for node in self._stage.nodes):
+            concurrent.futures.wait([one.unloaded for one in self._released if one.unloaded is not None], timeout)

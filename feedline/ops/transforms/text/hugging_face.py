@@ -130,6 +130,7 @@ def _joined(rows: Iterable[list[int]]) -> np.ndarray:
 
 
 _encoder = functools.lru_cache(maxsize=4)(_Encoder)  # a worker is sent the same tokenizer again for each run
+os.register_at_fork(after_in_child=_encoder.cache_clear)  # a thread that stayed behind may hold one's lock
 
 
 @op

@@ -1,17 +1,14 @@
-"""Caches in memory: in a Ray actor that outlives the job, or without Ray in the user's process."""
+"""Caches in memory on Ray: in an actor that outlives the job, and in the object store."""
 
 import contextlib
 import sys
-import threading
 import uuid
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-import psutil
-
+from feedline.actors.caches.usage import Usage, distinct_rows
 from feedline.actors.executors.ray import cluster
-from feedline.blocks.block import RECORD, Block
+from feedline.blocks.block import Block
 from feedline.ops.cache_index import Segment
 
 _NAMESPACE = "feedline"
@@ -19,49 +16,29 @@ _PREFIX = "cache-"
 _PATIENCE = 20.0  # seconds; a cache actor that takes longer counts as dead
 
 
-class Usage(NamedTuple):
-    """What one cache key holds."""
-
-    session: int
-    key: str
-    about: str
-    rows: int
-    nbytes: int
-    on_disk: bool
-
-
-def distinct_rows(segments: list[Segment]) -> int:
-    return len(np.unique(np.concatenate([segment.tags[:, RECORD] for segment in segments]))) if segments else 0
-
-
 class CacheActor:
-    """One session's blocks. On Ray it puts them in the object store itself, so that they outlive their makers."""
+    """One session's blocks. It puts them in the object store itself, so that they outlive their makers."""
 
-    def __init__(self, session: int, on_ray: bool) -> None:
-        self._session, self._on_ray = session, on_ray
-        self._life = uuid.uuid4().hex
+    def __init__(self, session: int) -> None:
+        import ray
+
+        self._session, self._life = session, uuid.uuid4().hex
         self._kept: dict[str, list[tuple[Segment, Any]]] = {}
         self._about: dict[str, str] = {}
         self._bytes: dict[str, int] = {}
-        self._lock = threading.Lock()
-        self._room = psutil.virtual_memory().available // 2
-        if on_ray:
-            import ray
-
-            here = ray.get_runtime_context().get_node_id()
-            self._room = next(n for n in ray.nodes() if n["NodeID"] == here)["Resources"]["object_store_memory"] // 2
+        here = ray.get_runtime_context().get_node_id()
+        self._room = next(n for n in ray.nodes() if n["NodeID"] == here)["Resources"]["object_store_memory"] // 2
 
     def add(self, key: str, about: str, limit: int, block: Block) -> bool:
         """Keeps as many of the rows as fit. Returns whether all did."""
-        with self._lock:
-            room = min(limit or self._room, self._room) - sum(self._bytes.values())
-            count = min(len(block), max(0, int(room * len(block) // block.nbytes)))
-            if count:
-                part = block.take(slice(count))
-                segment = Segment(uuid.uuid4().hex, part.tags.copy())
-                self._kept.setdefault(key, []).append((segment, sys.modules["ray"].put(part) if self._on_ray else part))
-                self._about[key], self._bytes[key] = about, self._bytes.get(key, 0) + part.nbytes
-            return count == len(block)
+        room = min(limit or self._room, self._room) - sum(self._bytes.values())
+        count = min(len(block), max(0, int(room * len(block) // block.nbytes)))
+        if count:
+            part = block.take(slice(count))
+            segment = Segment(uuid.uuid4().hex, part.tags.copy())
+            self._kept.setdefault(key, []).append((segment, sys.modules["ray"].put(part)))
+            self._about[key], self._bytes[key] = about, self._bytes.get(key, 0) + part.nbytes
+        return count == len(block)
 
     def since(self, key: str, life: str, count: int) -> tuple[str, int, list[tuple[Segment, Any]]]:
         """The segments after the first `count`, or all if the caller last spoke to another actor."""
@@ -69,25 +46,21 @@ class CacheActor:
         return self._life, len(kept), kept[count if life == self._life else 0 :]
 
     def usage(self) -> list[Usage]:
-        with self._lock:
-            rows = {key: distinct_rows([segment for segment, _ in kept]) for key, kept in self._kept.items()}
-            return [Usage(self._session, key, self._about[key], rows[key], self._bytes[key], False) for key in rows]
-
-
-_local: dict[int, CacheActor] = {}
+        rows = {key: distinct_rows([segment for segment, _ in kept]) for key, kept in self._kept.items()}
+        return [Usage(self._session, key, self._about[key], rows[key], self._bytes[key], False) for key in rows]
 
 
 def _actor(session: int) -> Any:
     import ray
 
     options = {"name": f"{_PREFIX}{session}", "namespace": _NAMESPACE, "lifetime": "detached", "get_if_exists": True}
-    return ray.remote(num_cpus=0)(CacheActor).options(**options).remote(session, True)
+    # With no strategy named, the placement group of a Tune trial would capture it, and end it with the trial.
+    return ray.remote(num_cpus=0, scheduling_strategy="DEFAULT")(CacheActor).options(**options).remote(session)
 
 
-class MemoryStore:
-    def __init__(self, session: int, limit: int, key: str, about: str, inline: bool) -> None:
+class RayStore:
+    def __init__(self, session: int, limit: int, key: str, about: str) -> None:
         self._session, self._limit, self._key, self._about = session, limit, key, about
-        self._on_ray = not inline and cluster.is_up()
         self._holder: Any = None
         self._seen = ("", 0)
         self._blocks: dict[str, Any] = {}
@@ -95,9 +68,6 @@ class MemoryStore:
 
     def _ask(self, method: str, *args: Any) -> Any:
         """None if the actor is dead. The next call starts another."""
-        if not self._on_ray:
-            holder = _local.get(self._session) or _local.setdefault(self._session, CacheActor(self._session, False))
-            return getattr(holder, method)(self._key, *args)
         import ray
 
         try:
@@ -149,13 +119,10 @@ def _each_actor(session: int | None, action: Callable[[Any], Any]) -> list[Any]:
 
 
 def usage(session: int | None) -> list[Usage]:
-    """What this process and the Ray that it has joined hold for a session, or for all."""
+    """What the Ray that this process has joined holds for a session, or for all."""
     found = _each_actor(session, lambda actor: sys.modules["ray"].get(actor.usage.remote(), timeout=_PATIENCE))
-    found += [holder.usage() for number, holder in list(_local.items()) if session in (None, number)]
     return [one for some in found for one in some]
 
 
 def clear(session: int | None) -> None:
     _each_actor(session, lambda actor: sys.modules["ray"].kill(actor))
-    for number in [number for number in _local if session in (None, number)]:
-        del _local[number]

@@ -1,0 +1,1 @@
+"""The executor whose replicas are processes of this machine. Nothing here speaks to another host."""

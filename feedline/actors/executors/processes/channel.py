@@ -1,0 +1,108 @@
+"""A two-way channel between the trainer's process and one worker: a socket for news, and shared memory for data."""
+
+import collections
+import os
+import socket
+import threading
+import weakref
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from feedline.blocks.packed import Packed, unpacked
+from feedline.blocks.shared import SharedFile
+
+ARENA = 256 << 20  # bytes for each direction
+_SMALL = 16 << 10  # a message up to this size goes through the socket
+
+_sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """A fork keeps neither end open, so each end sees when the other's process has gone."""
+    mine, theirs = socket.socketpair()
+    for end in (mine, theirs):
+        end.setblocking(True)  # whatever `socket.setdefaulttimeout` says
+        _sockets.add(end)
+    return mine, theirs
+
+
+def _close_inherited_sockets() -> None:
+    for inherited in list(_sockets):
+        inherited.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited_sockets)
+
+
+class _Borrowed(Connection):
+    """Messages over a socket that closes itself."""
+
+    def __del__(self) -> None:
+        pass
+
+
+class Channel:
+    """One end. Any thread may `send`, and one thread may `receive`. The ends differ in `side`, which is 0 or 1.
+
+    Each end writes large messages into its half of `arena`, at the lowest free place, so the same few pages are used
+    again and again. The other end reads them in place. Once nothing there refers to a message any more, its next
+    message says so, and the place is free. What does not fit goes through the socket, which is only slower.
+    """
+
+    def __init__(self, end: socket.socket, arena: SharedFile, side: int) -> None:
+        self._socket, self._connection = end, _Borrowed(end.fileno())
+        memory = arena.map()
+        halves = memory[:ARENA], memory[ARENA:]
+        self._outgoing, self._incoming = halves[side], halves[1 - side]
+        self._taken: dict[int, int] = {}  # the size of each outgoing message that is still in use, by its offset
+        self._done_with: collections.deque[int] = collections.deque()  # offsets of incoming ones
+        self._sending = threading.Lock()
+
+    def _allocate(self, size: int) -> int | None:
+        offset = 0
+        for start, length in sorted(self._taken.copy().items()):
+            if start - offset >= size:
+                break
+            offset = start + length
+        if offset + size > ARENA:
+            return None
+        self._taken[offset] = size
+        return offset
+
+    def send(self, message: Packed) -> None:
+        with self._sending:
+            offset = self._allocate(message.size) if message.size > _SMALL else None
+            data = bytearray(message.size if offset is None else 0)
+            message.write(memoryview(data) if offset is None else self._outgoing[offset:])
+            freed = [self._done_with.popleft() for _ in range(len(self._done_with))]
+            self._connection.send((freed, offset, message.size, data))
+
+    def receive(self) -> memoryview:
+        """The next message, for `unpacked`. Raises `EOFError` or `OSError` once either end is closed."""
+        freed, offset, size, data = self._connection.recv()
+        for start in freed:
+            del self._taken[start]
+        if offset is None:
+            return memoryview(data)
+        message = np.frombuffer(self._incoming, np.uint8, size, offset)
+        weakref.finalize(message, self._done_with.append, offset).atexit = False
+        return message.data
+
+    def stop_sending(self) -> None:
+        """The other end's `receive` then raises."""
+        try:
+            self._socket.shutdown(socket.SHUT_WR)
+        except OSError:  # that end has gone
+            return
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def copied(value: Any) -> Any:
+    """What would arrive of a value."""
+    packed = Packed(value)
+    packed.write(data := memoryview(bytearray(packed.size)))
+    return unpacked(data)

@@ -1,0 +1,130 @@
+"""The fork server: a process with one thread, from which workers are forked on request.
+
+A worker then starts in milliseconds and shares the server's memory, and a replacement starts from the same state as
+the worker that it replaces. A server comes in two kinds:
+
+- `spawned` is a new interpreter with feedline loaded. It serves every stage of built-in ops, and knows nothing of the
+  trainer's threads, devices or memory.
+- `forked` is a fork of the trainer, for one stage with the user's code. Its workers have the modules, globals, closures
+  and memory maps as they were at that moment, so nothing is pickled and no `__main__` guard is needed.
+
+The trainer's process never waits for one: a server leads a process group, and ends it once its socket closes.
+"""
+
+import contextlib
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from feedline.actors.executors.processes import inheritance, worker
+from feedline.actors.executors.processes.channel import socket_pair
+
+GRACE = 3.0  # seconds that workers get to close their kernels
+_MOST_FILES = 250  # in one request
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_MAIN = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
+
+
+class ForkServer:
+    """The trainer's handle on one."""
+
+    def __init__(self, pid: int, control: socket.socket) -> None:
+        self.pid, self._control, self._owner = pid, control, os.getpid()
+        self._ended = threading.Event()
+        threading.Thread(target=self._reap, name="feedline-reaper", daemon=True).start()
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):  # the program has waited for it
+            os.waitpid(self.pid, 0)
+        self._ended.set()
+
+    @property
+    def alive(self) -> bool:
+        return self._owner == os.getpid() and not self._ended.is_set()
+
+    def start_worker(self, descriptors: Sequence[int]) -> None:
+        """Have it fork a worker, which gets the descriptors. If it is dead, they are closed unread."""
+        try:
+            socket.send_fds(self._control, [b"."], descriptors)
+        except OSError:
+            self._ended.wait(1)
+
+    def kill(self) -> None:
+        if self.alive:
+            os.kill(self.pid, signal.SIGKILL)
+            self._ended.wait(1)
+
+    def close(self) -> None:
+        self._control.close()
+
+
+_spawned: dict[int, ForkServer] = {}  # by the process that it serves
+
+
+def spawned() -> ForkServer:
+    """This process's server for built-in ops. Requests wait in its socket while it starts."""
+    if (server := _spawned.get(os.getpid())) is not None and server.alive:
+        return server
+    mine, theirs = socket_pair()
+    with theirs:
+        command, as_input = [sys.executable, "-c", _MAIN, *sys.path], [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
+        pid = os.posix_spawn(command[0], command, _ONE_THREAD | dict(os.environ), file_actions=as_input, setpgroup=0)
+    server = _spawned[os.getpid()] = ForkServer(pid, mine)
+    return server
+
+
+def main() -> None:
+    import PIL.Image  # noqa: F401 - loaded once, for all the workers
+
+    _serve(socket.socket(fileno=os.dup(0)), worker.load_shipment)
+
+
+def forked(load: worker.Load) -> ForkServer:
+    """Call it on the trainer's thread, which then cannot be in the middle of anything that a fork would break."""
+    mine, theirs = socket_pair()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()  # or the fork would write the same text again
+    with theirs, theirs.dup() as inherited:
+        if not (pid := os.fork()):
+            _serve(inherited, load)
+    server = ForkServer(pid, mine)
+    multiprocessing.connection.wait([mine], GRACE)  # until then it shares the positions of the trainer's files
+    return server
+
+
+def _serve(control: socket.socket, load: worker.Load) -> NoReturn:
+    try:
+        trainer, context = os.getppid(), multiprocessing.get_context("fork")
+        inheritance.detach_from_trainer(keep=control.fileno())
+        control.send(b".")
+        while os.getppid() == trainer:
+            multiprocessing.active_children()  # this reaps those that have ended
+            if multiprocessing.connection.wait([control], 0.5):
+                request, descriptors, _, _ = socket.recv_fds(control, 1, _MOST_FILES)
+                if not request:
+                    break
+                with contextlib.suppress(OSError):  # the trainer sees that this worker's socket has closed
+                    context.Process(target=worker.main, args=(control, descriptors, load), name="feedline").start()
+                for descriptor in descriptors:
+                    os.close(descriptor)
+    finally:
+        _end_group()
+
+
+def _end_group() -> NoReturn:
+    try:
+        deadline = time.monotonic() + GRACE
+        for child in multiprocessing.active_children():
+            if child.name == "feedline":  # the others are the trainer's
+                child.join(max(0.0, deadline - time.monotonic()))
+        os.killpg(os.getpid(), signal.SIGKILL)
+    finally:
+        os._exit(1)
