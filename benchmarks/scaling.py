@@ -48,7 +48,7 @@ def resuming():
 
 
 def memory_over_time(work, data):
-    ds.config.set_executor("ray")
+    ds.config.set_executor("processes")
     for rows in (640, 640, 6400):
         if not (work / str(rows)).exists():
             link_photos(work / str(rows), data, rows)

@@ -1,4 +1,4 @@
-"""The image job on Ray, with its rate, a contact sheet of one batch, and a profile."""
+"""The image job on the default executor, with its rate, a contact sheet of one batch, and a profile."""
 
 import argparse
 import sys
@@ -22,7 +22,6 @@ def main():
     options.out.mkdir(parents=True, exist_ok=True)
     root = options.data or write_photos(options.out / "photos")
 
-    ds.config.set_executor("ray")
     ds.config.set_monitor_sampling_interval(250)
     chain = [vision.Decode(), vision.RandomResizedCrop(224), vision.RandomHorizontalFlip()]
     chain += [vision.Normalize(MEAN, STD), vision.HWC2CHW()]
@@ -30,7 +29,7 @@ def main():
     print(train.explain(), end="\n\n")
 
     batches = iter(train)
-    next(batches)  # this waits for Ray to start
+    next(batches)
     with ds.profile() as profile:
         began = time.perf_counter()
         for done, _ in enumerate(batches, 1):

@@ -1,22 +1,22 @@
-"""Kill workers at seeded random moments under varied pipelines, and compare every batch with an unbroken run's.
+"""Kill workers and nodes at seeded moments under varied pipelines, and compare every batch with an unbroken run's.
 
-python tests/chaos.py [--kills 100] [--seed 0]
+Most kills hit local workers, some with their fork servers. The rest hit the workers of a Ray cluster on loopback, and
+a few its nodes, under Ray's stock health checks.
 """
 
 import argparse
 import contextlib
 import logging
-import os
 import random
-import signal
 import statistics
 import tempfile
-import threading
 import time
 from pathlib import Path
 
 import numpy as np
-from support import MEAN, STD, digest, numbers, streamed, use, write_photos
+import psutil
+from cluster_support import local_cluster, processes_of
+from support import MEAN, STD, digest, eventually, numbers, streamed, workers_of, write_photos
 
 import feedline as ds
 from feedline import vision
@@ -42,50 +42,80 @@ def pipelines(photos):
     }
 
 
-def kill_one(rng, killed):
-    from feedline.actors.executors.ray import pool
+def a_worker(rng, iterator):
+    return [psutil.Process(rng.choice(pids))] if (pids := [replica.pid for replica in workers_of(iterator)]) else []
 
-    if busy := [worker.pid for worker in list(pool.shared().workers) if worker.users and worker.pid]:
-        with contextlib.suppress(ProcessLookupError):  # the last kill's victim, not yet replaced
-            os.kill(rng.choice(busy), signal.SIGKILL)
-            killed.append(time.monotonic())
+
+def a_worker_or_all_helpers(rng, iterator):
+    return a_worker(rng, iterator) if rng.random() < 0.9 else psutil.Process().children(recursive=True)
+
+
+def broken_run(rng, build, executor, choose_victims, kills):
+    """Two epochs under kills. Returns, for each kill, the longest wait for a batch until the next kill."""
+    ds.config.set_executor("inline")
+    unbroken = build().create_tuple_iterator(num_epochs=2)
+    expected = [digest(row) for _ in range(2) for row in unbroken]
+    ds.config.set_executor(executor)
+    ds.config.set_fusion(kills == 1 or rng.random() < 0.7)
+    moments, got, waits = rng.sample(range(2, len(expected) - 20, 4), kills), [], []
+    with build().create_tuple_iterator(num_epochs=2) as iterator:
+        asked = 0.0
+        for row in (row for _ in range(2) for row in iterator):
+            if waits:
+                waits[-1] = max(waits[-1], time.monotonic() - asked)
+            got.append(digest(row))
+            if len(got) in moments:
+                time.sleep(rng.random() / 50)
+                with contextlib.suppress(psutil.NoSuchProcess):  # the last kill's victim, not yet replaced
+                    for number, process in enumerate(choose_victims(rng, iterator)):
+                        process.kill()
+                        waits += [] if number else [0.0]
+            asked = time.monotonic()
+    assert got == expected, "the batches changed under kills"
+    return waits
+
+
+def campaign(title, rng, choices, count, executor, choose_victims, at_once, before=lambda: None):
+    waits = []
+    while len(waits) < count:
+        before()
+        ds.config.set_seed(rng.randrange(1000))
+        build = choices[rng.choice(list(choices))]
+        waits += broken_run(rng, build, executor, choose_victims, min(at_once, count - len(waits)))
+    if waits:
+        wait = f"median {statistics.median(waits):.2f} s, worst {max(waits):.2f} s"
+        print(f"{len(waits)} kills of {title} changed no batch. The longest wait after each: {wait}.", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kills", type=int, default=100)
+    parser.add_argument("--local", type=int, default=900, help="kills of local workers")
+    parser.add_argument("--ray", type=int, default=90, help="kills of Ray workers")
+    parser.add_argument("--nodes", type=int, default=10, help="kills of Ray nodes")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    rng, pauses = random.Random(options.seed), []
+    rng = random.Random(options.seed)
     ds.config.set_stall_timeout(60)
     ds.config.set_prefetch_size(2)
     with tempfile.TemporaryDirectory() as folder:
         choices = pipelines(write_photos(Path(folder), 24, size=(200, 300)))
-        while len(pauses) < options.kills:
-            name, fusion = rng.choice(list(choices)), rng.random() < 0.7
-            ds.config.set_seed(rng.randrange(1000))
-            use("inline")
-            unbroken = choices[name]().create_tuple_iterator(num_epochs=2)
-            expected = [digest(row) for _ in range(2) for row in unbroken]
-            use("ray", fusion, rng.randint(1, 2))
-            moments = rng.sample(range(len(expected) - 20), min(4, options.kills - len(pauses)))
-            got, times, killed, timers = [], [], [], []
-            with choices[name]().create_tuple_iterator(num_epochs=2) as iterator:
-                for row in (row for _ in range(2) for row in iterator):
-                    if len(got) in moments:
-                        timers.append(threading.Timer(rng.random() / 50, kill_one, (random.Random(len(got)), killed)))
-                        timers[-1].start()
-                    got.append(digest(row))
-                    times.append(time.monotonic())
-                for timer in timers:
-                    timer.join()
-            assert got == expected, f"{name} changed under kills"
-            gaps = np.diff(times)
-            pauses += [max(gaps[np.array(times[1:]) > moment], default=0) for moment in killed]
-            print(f"{name}, fusion {'on' if fusion else 'off'}: {len(killed)} kills, {len(got)} batches the same")
-    print(f"{len(pauses)} kills; no batch lost, repeated or changed.")
-    print(f"Longest later wait for a batch: median {statistics.median(pauses):.1f} s, worst {max(pauses):.1f} s.")
+        campaign("local workers", rng, choices, options.local, "processes", a_worker_or_all_helpers, 15)
+        with local_cluster([{"num_cpus": 0}], quick_deaths=False) as cluster:
+            nodes = {}
+
+            def fill_cluster():
+                while len(nodes) < 2:
+                    node = cluster.add_node(num_cpus=1)
+                    nodes[node.node_id] = node
+
+            def a_node(rng, iterator):
+                eventually(lambda: workers_of(iterator), 5)
+                busy = sorted({replica.worker.node for replica in workers_of(iterator)} & nodes.keys())
+                return processes_of(nodes.pop(rng.choice(busy))) if busy else []
+
+            campaign("Ray workers", rng, choices, options.ray, "ray", a_worker, 6, fill_cluster)
+            campaign("Ray nodes", rng, choices, options.nodes, "ray", a_node, 1, fill_cluster)
 
 
 if __name__ == "__main__":

@@ -7,12 +7,44 @@ import shutil
 import tempfile
 from unittest import mock
 
+import psutil
+
+# The start of a test's script.
+PRELUDE = """
+import os, signal, time
+import numpy as np, psutil
+import feedline as ds
+from cluster_support import local_cluster, processes_of
+from support import digest, digests, eventually, numbers, workers_of
+
+def slow(x):
+    time.sleep(0.01)
+    return np.full(20_000 + x % 3, x + ds.rng().random())  # too large to travel inside a reply
+
+def build():
+    rows = numbers(240, shuffle=True).map(slow, python_multiprocessing=True).shuffle(8)
+    return rows.bucket_batch_by_length("x", [20_001], [3, 4]).map(np.sum, python_multiprocessing=True)
+
+def nodes_of(iterator):
+    return {replica.worker.node for replica in workers_of(iterator)}
+
+ds.config.set_seed(1)
+ds.config.set_prefetch_size(2)
+ds.config.set_executor("inline")
+"""
+
 _QUICK_DEATHS = {
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 200,
     "health_check_timeout_ms": 2000,
     "health_check_failure_threshold": 3,
 }
+
+
+def processes_of(node):
+    """A node's raylet and workers."""
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+    return [raylet, *raylet.children(recursive=True)]
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 
 import numpy as np
 from PIL import Image
@@ -90,6 +91,19 @@ def digests(source):
 def executors_of(iterator):
     """Those of its run, by stage."""
     return iterator._reader.run._scheduler.dispatcher.executors
+
+
+def workers_of(iterator):
+    """The replicas of its run that are at work in other processes."""
+    executors = [getattr(one, "workers", one) for stage, one in executors_of(iterator).items() if stage.remote]
+    return [replica for executor in executors for replica in list(getattr(executor, "_replicas", ())) if replica.ready]
+
+
+def eventually(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
 
 
 def use(executor, fusion=True, workers=2):

@@ -19,7 +19,7 @@ from feedline.ops.router import Join
 
 
 class Read(NamedTuple):
-    """Records of a source. Their keys derive from `slots`."""
+    """Records of a source. Their keys derive from `slots`: the positions at which the sampler gave them."""
 
     node: int
     lap: Lap

@@ -393,7 +393,7 @@ class Dataset(Pipeline):
             log.warning("serve: only this process can connect. For other ranks, set RAY_ADDRESS to their Ray cluster.")
         from feedline.serving.server import Server
 
-        reader = self._reader(Reader, memory_budget=budget and -(-budget // 2))
+        reader = self._reader(Reader, memory_budget=budget and -(-budget // 2), served=True)
         self._epochs.init_step = 0
         return Server(name, reader, world_size, remainder == "pad", self._length)
 

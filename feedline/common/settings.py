@@ -26,6 +26,7 @@ class Settings:
     workers: int | None = None
     prefetch: int = 16
     memory_budget: int | None = None
+    served: bool = False  # set by `serve`: this one pipeline feeds every rank
     debug: bool = False
     error_mode: ErrorSamplesMode = ErrorSamplesMode.RETURN
     error_limit: float = 0.1

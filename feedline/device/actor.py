@@ -74,7 +74,7 @@ class DeviceActor:
             self._arrived.notify_all()
 
     async def take(self, token: str, first: int, attempt: int) -> list[Delivery]:
-        """The deliveries from number `first` on, as far as they have come. None, if that takes a while."""
+        """The deliveries from number `first` on, as far as they have come. After a short wait it gives []."""
 
         def run() -> list[Delivery]:
             steps, found = self._feeds.get(token, _Held()).steps, list[Delivery]()

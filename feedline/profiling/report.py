@@ -97,7 +97,7 @@ def _sections(record: Record, summary: Record, summaries: list[Record]) -> list[
         graphs.append(f"<h2>{name}</h2>{graph(pipeline, summary)}<p class=note>{cache_note(figures)}</p>")
     note = (
         "Starved is idle for want of input, and blocked is idle because later stages have enough; both are per "
-        "replica. Overhead is the processes' CPU outside ops: the trainer, the scheduler, moving rows and starting Ray."
+        "replica. Overhead is the processes' CPU outside ops: the trainer, the scheduler, moving rows and starting up."
     )
     ops = _table("Ops", HEADINGS, op_rows(summary), 2, note)
     over_time = "<h2>Over time</h2>" + _over_time(record, summary)

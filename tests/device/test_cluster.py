@@ -53,9 +53,8 @@ NODES = """
     def batches(ranks):
         return [batch for step in zip(*ranks, strict=True) for batch, _ in step]
 
-    os.environ["RAY_object_manager_pull_timeout_ms"] = "1000"  # a pull from a dead node would take 10 s to fail
     gpu = {"num_cpus": 1, "num_gpus": 1}
-    with local_cluster([{"num_cpus": 1}, gpu, gpu]) as cluster:
+    with local_cluster([{"num_cpus": 0}, {"num_cpus": 1}, gpu, gpu]) as cluster:
         import ray
         spare = cluster.add_node(num_cpus=1)
         cpu_nodes = {node["NodeID"] for node in ray.nodes() if "GPU" not in node["Resources"]}

@@ -14,6 +14,15 @@ from feedline.blocks import arrow, memory  # noqa: F401 - arrow is loaded now, s
 from feedline.blocks.block import Block
 from feedline.common.errors import Fault
 
+_out, _err = io.StringIO(), io.StringIO()  # the same for every job, since a log handler keeps the stream that it finds
+
+
+def _drained(stream: io.StringIO) -> str:
+    text = stream.getvalue()
+    stream.seek(0)
+    stream.truncate()
+    return text
+
 
 def prepare_process() -> None:
     """Settings that suit a worker, and would not suit the trainer."""
@@ -32,13 +41,12 @@ class OpActor:
         self, job: Job, blocks: Sequence[Block], profiled: bool, trail: Callable[[Position], None] | None
     ) -> tuple[Block, Report]:
         """`trail` hears of each row before it is touched. Raises `Cancelled` once the actor is closed."""
-        out, err = io.StringIO(), io.StringIO()
-        with self._running, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        with self._running, contextlib.redirect_stdout(_out), contextlib.redirect_stderr(_err):
             note = None if trail is None else lambda context: trail(Position(context.node, context.step, context.tag))
             block, report = self._runner.run(job, blocks, profiled, note)
         for fault in filter(None, [block.error, *report.faults, *report.fallbacks]):
             self._make_portable(fault)
-        report.printed = out.getvalue(), err.getvalue()
+        report.printed = _drained(_out), _drained(_err)
         return block, report
 
     def _make_portable(self, fault: Fault) -> None:

@@ -2,9 +2,11 @@
 
 import importlib
 import os
+import re
 import sys
 from typing import Any, NamedTuple
 
+_WORKERS_OWN = re.compile("^RAY_|_NUM_THREADS$|^TOKENIZERS_PARALLELISM$")  # variables that a worker keeps
 _PILLOW_SWITCHES = {
     "PIL.Image": ["MAX_IMAGE_PIXELS"],
     "PIL.ImageFile": ["LOAD_TRUNCATED_IMAGES"],
@@ -34,7 +36,12 @@ class Surroundings(NamedTuple):
         return cls(search_path, os.getcwd(), dict(os.environ) if environment else {}, switches)
 
     def adopt(self) -> None:
-        sys.path += [path for path in self.search_path if path not in sys.path]
+        if self.environment:  # on the trainer's own machine
+            sys.path[:0] = self.search_path
+            for name in os.environ.keys() - self.environment.keys():
+                if not _WORKERS_OWN.search(name):
+                    del os.environ[name]
+        sys.path[:] = dict.fromkeys(sys.path + self.search_path)
         importlib.invalidate_caches()
         if os.path.isdir(self.folder):
             os.chdir(self.folder)

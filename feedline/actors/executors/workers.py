@@ -124,7 +124,7 @@ class WorkerExecutor(Generic[ReplicaT]):
     # Replicas come and go.
 
     def _match_places(self) -> None:
-        if self._closed or (self._stage.ordered and self.replicas):  # it cannot hand its rows on to another
+        if self._closed or (self._stage.ordered and self.replicas):  # an ordered stage keeps its one replica
             return
         missing, surplus = collections.Counter(self.places()), []
         for replica in sorted(self._replicas, key=lambda replica: not replica.ready):

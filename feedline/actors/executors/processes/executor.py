@@ -111,7 +111,8 @@ class ProcessReplica(Replica):
         elif kind == "activity":
             self._probes.popleft().set_result(value)
         elif kind == "failed":
-            self._results.popleft().set_exception(OpError(f"{self._title}: {value}"))
+            error = OpError(f"{self._title}: {value}") if self.started.done() else WorkerDied(value)
+            self._results.popleft().set_exception(error)
         else:
             if kind == "started":
                 self.pid = value
@@ -174,9 +175,12 @@ class ProcessExecutor(WorkerExecutor[ProcessReplica]):
             return None
 
     def froze(self, replica: ProcessReplica) -> None:
-        if not replica.ready and (server := self._server()) is not None:
-            server.kill()
-        super().froze(replica)
+        if replica.ready:
+            super().froze(replica)
+        elif not self._closed:
+            if (server := self._server()) is not None:
+                server.kill()
+            self.give_up(TimeoutError("none has answered."))
 
     def close(self) -> None:
         self._released += self._replicas

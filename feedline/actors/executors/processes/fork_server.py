@@ -57,8 +57,11 @@ class ForkServer:
             self._ended.wait(1)
 
     def kill(self) -> None:
+        """End it, with all its workers."""
         if self.alive:
-            os.kill(self.pid, signal.SIGKILL)
+            for kill in (os.killpg, os.kill):  # it may not have come as far as to lead a group
+                with contextlib.suppress(ProcessLookupError):
+                    kill(self.pid, signal.SIGKILL)
             self._ended.wait(1)
 
     def close(self) -> None:

@@ -38,10 +38,10 @@ def take_own_file_positions() -> None:
     """Forks share each open file's position, so a source that seeks and reads would get another worker's bytes."""
     for number, mode in list(_descriptors()):
         flags = fcntl.fcntl(number, fcntl.F_GETFL)
-        if stat.S_ISREG(mode) and flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_APPEND:
+        if stat.S_ISREG(mode) and flags & os.O_ACCMODE != os.O_WRONLY:
             try:
                 position = os.lseek(number, 0, os.SEEK_CUR)
-                _replace(number, os.open(f"/proc/self/fd/{number}", flags & os.O_ACCMODE))
+                _replace(number, os.open(f"/proc/self/fd/{number}", flags & (os.O_ACCMODE | os.O_APPEND)))
                 os.lseek(number, position, os.SEEK_SET)
             except OSError:
                 _disable(number)

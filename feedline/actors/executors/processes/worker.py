@@ -56,9 +56,6 @@ def load_shipment(files: Sequence[SharedFile]) -> Shipment:
     """The first file holds it, so all the stage's workers share one copy of its indexes."""
     shipment: Shipment = unpacked(files[0].map(), files[1:])
     assert shipment.surroundings is not None
-    for name in os.environ.keys() - shipment.surroundings.environment.keys():
-        if not name.endswith("_NUM_THREADS"):
-            del os.environ[name]
     shipment.surroundings.adopt()
     return shipment
 
@@ -141,7 +138,7 @@ def main(control: socket.socket, descriptors: Sequence[int], load: Load) -> None
         try:
             worker = _Worker(channel, load(files))
         except Exception as error:
-            return channel.send(Packed(("failed", f"its worker cannot load it: {error!r}")))
+            return channel.send(Packed(("failed", f"it cannot be loaded: {error!r}.")))
         worker.work()
     except Exception:
         traceback.print_exc()

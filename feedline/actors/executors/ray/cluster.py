@@ -25,8 +25,10 @@ _LARGEST_FILE_STORE = 9 << 30  # Ray refuses a larger store outside /dev/shm
 _LARGEST_MAC_STORE = 2 << 30  # and a larger one on macOS
 
 _starting = threading.Lock()
+_joining = False  # Ray calls itself initialized a little before it can be used
 _head: subprocess.Popen[str] | None = None  # the process that runs the private Ray
 _private: str | None = None  # that Ray's address
+_had_ray_at_fork = False
 _inherited = False  # whether this process is a fork of one that had joined a Ray, whose connections it cannot use
 
 
@@ -34,22 +36,21 @@ def _is_initialized() -> bool:
     return getattr(sys.modules.get("ray"), "is_initialized", bool)()
 
 
+def _before_fork() -> None:
+    global _had_ray_at_fork
+    _had_ray_at_fork = _inherited or _joining or _is_initialized()
+
+
 def _after_fork() -> None:
     global _inherited, _starting
-    _inherited, _starting = _inherited or _was_up, threading.Lock()
+    _inherited, _starting = _had_ray_at_fork, threading.Lock()
 
 
-def _before_fork() -> None:
-    global _was_up
-    _was_up = not _inherited and (_starting.locked() or _is_initialized())
-
-
-_was_up = False
 os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
 
 def is_up() -> bool:
-    return not (_inherited or _starting.locked()) and _is_initialized()
+    return not (_inherited or _joining) and _is_initialized()
 
 
 def is_private() -> bool:
@@ -70,6 +71,7 @@ def is_chosen(executor: str) -> bool:
 
 def start(settings: Settings) -> None:
     """Have Ray up. It works on the caller's thread, since Ray sets variables that other threads may be reading."""
+    global _joining
     if _inherited:
         raise OpError(
             "This process is a fork of one that had joined Ray, so it cannot use Ray. Start it with "
@@ -82,10 +84,13 @@ def start(settings: Settings) -> None:
         if _is_initialized():
             return
         try:
+            _joining = True
             with _process_left_as_it_is():
                 _join(named_address()) if named_address() else _start_private(settings)
         except Exception as cause:
             raise OpError(f'Ray did not start: {cause}. config.set_executor("processes") runs without it.') from cause
+        finally:
+            _joining = False
 
 
 @contextlib.contextmanager

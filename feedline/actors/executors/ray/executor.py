@@ -47,7 +47,8 @@ class RayReplica(Replica):
         self._calls[task] = block, trail
         if not self.tasks:
             self.seen_working = time.monotonic()
-        return report.future()
+        self.worker.calls.append(future := report.future())
+        return future
 
     def _result(self, future: Future[Any]) -> Any:
         if (error := future.exception()) is None:
@@ -124,8 +125,9 @@ class RayExecutor(WorkerExecutor[RayReplica]):
 
     def _share(self) -> list[str]:
         """With 5 free CPUs and 2 ranks, rank 1 has the second and the fourth. Each rank has at least one."""
-        free, rank = self._pool.free_cores(), limits.rank()
-        return free[rank :: limits.world_size()] or [free[rank % len(free)] if free else self._pool.here]
+        free = self._pool.free_cores()
+        rank, ranks = (0, 1) if self._listener.plan.settings.served else (limits.rank(), limits.world_size())
+        return free[rank::ranks] or [free[rank % len(free)] if free else self._pool.here]
 
     @property
     def cores(self) -> int:

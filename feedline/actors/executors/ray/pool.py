@@ -40,7 +40,9 @@ class Worker:
     users: int = 0
     idle_since: float = 0.0
     dead: bool = False
-    abandoned: list[tuple[float, Future[Any]]] = field(default_factory=list)  # calls that closed pipelines left running
+    calls: collections.deque[Future[Any]] = field(default_factory=collections.deque)  # its tasks, in order
+    abandoned: set[Future[Any]] = field(default_factory=set)  # those of closed pipelines
+    stuck_since: float | None = None  # since when the first of its calls has been one of those
     unload_later: list[tuple[Future[Any], str]] = field(default_factory=list)  # stages that closed while being loaded
 
 
@@ -85,7 +87,7 @@ class Pool:
         """The node of each CPU that nothing but this pool holds."""
         with self._lock:
             most = {node: max(free.get(node, 0) for free in self._free) for node in self._usable_nodes()}
-        return [node for node, count in most.items() for _ in range(min(count, int(self._nodes[node]["CPU"])))]
+        return [node for node, count in most.items() for _ in range(count)]
 
     def avoid(self, node: str, seconds: float) -> None:
         if node not in ("", RESERVED, self.here):
@@ -137,7 +139,7 @@ class Pool:
         with self._lock:
             worker.users -= 1
             worker.idle_since = time.monotonic()
-            worker.abandoned += [(worker.idle_since, future) for future in running]
+            worker.abandoned |= set(running) & set(worker.calls.copy())
             if worker.place == RESERVED and not (worker.users or worker.node):
                 self.retire(worker)  # while it waits for a CPU, it is the autoscaler's demand
 
@@ -152,10 +154,14 @@ class Pool:
     def _end_idle_workers(self) -> None:
         now, keep = time.monotonic(), _IDLE_PRIVATE if self.private else _IDLE_ON_CLUSTER
         for worker in list(self.workers):
-            worker.abandoned = [(since, call) for since, call in worker.abandoned if not call.done()]
+            while worker.calls and worker.calls[0].done():
+                worker.abandoned.discard(worker.calls.popleft())
+                worker.stuck_since = None
+            if worker.calls and worker.calls[0] in worker.abandoned:
+                worker.stuck_since = worker.stuck_since or now
             while worker.unload_later and worker.unload_later[0][0].done():
                 worker.actor.unload.remote(worker.unload_later.pop(0)[1])
-            stuck = any(now - since > _STUCK for since, _ in worker.abandoned)
+            stuck = now - (worker.stuck_since or now) > _STUCK
             if stuck or (not worker.users and now - worker.idle_since > keep):
                 self.retire(worker)
 
