@@ -11,8 +11,10 @@ SECONDS ?= 60
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py $(if $(DATA),--data "$(DATA)")
 
+# Many tests start an interpreter, which would compile feedline each time where PYTHONDONTWRITEBYTECODE is set.
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m compileall -q feedline
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -38,6 +40,7 @@ fuzz: $(VENV)/.demo
 	$(BIN)/python tests/fuzz/run.py --seconds $(SECONDS)
 
 bench: $(VENV)/.dev
+	$(BIN)/python -m compileall -q feedline
 	$(BIN)/python benchmarks/run.py $(JOB) $(if $(DATA),--data "$(DATA)")
 
 wheel: $(VENV)/.demo

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import pickle
 import sys
 import sysconfig
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 _DEEPEST = 24
+_FIRST_FEW, _MOST_REACHED = 64, 20_000
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
@@ -125,3 +127,28 @@ def signature(value: Any) -> str:
 def code_signature(values: list[Any]) -> str:
     """A hash of code alone: `lambda x: x > limit` differs from `lambda x: x < limit`, whatever `limit` is."""
     return signature([_Code().hash(value) for value in values])
+
+
+def reachable(values: list[Any]) -> Iterator[Any]:
+    """The user's code, and what it and its objects refer to. Of each collection it takes only the first few items."""
+    seen: dict[int, Any] = {}
+    pending = [(value, 0) for value in values]
+    while pending and len(seen) < _MOST_REACHED:
+        value, depth = pending.pop()
+        if id(value) in seen or depth > _DEEPEST:
+            continue
+        yield seen.setdefault(id(value), value)
+        parts: list[Any] = []
+        if isinstance(value, dict | list | tuple):
+            parts = list(itertools.islice(value.values() if isinstance(value, dict) else value, _FIRST_FEW))
+        elif isinstance(value, types.CodeType):
+            parts = list(value.co_consts)
+        elif isinstance(value, types.FunctionType) and is_installed(value):
+            parts = _enclosed(value)
+        elif isinstance(value, types.FunctionType):
+            parts = [value.__code__, value.__defaults__, *_enclosed(value), *_referred(value)]
+        elif isinstance(value, types.MethodType | functools.partial | type):
+            parts = list(_Values().parts(value))
+        elif not isinstance(value, types.ModuleType):
+            parts = [type(value), getattr(value, "__dict__", None)]
+        pending += [(part, depth + 1) for part in parts]

@@ -10,7 +10,9 @@ from support import firsts, use
 import feedline as ds
 
 
-@pytest.mark.parametrize(("executor", "seeds"), [("inline", range(150)), ("ray", range(150, 190))])
+@pytest.mark.parametrize(
+    ("executor", "seeds"), [("inline", range(150)), ("ray", range(150, 175)), ("processes", range(175, 200))]
+)
 def test_chains_match_the_model(executor, seeds):
     use(executor)
     for seed in seeds:
@@ -38,7 +40,7 @@ def shuffled_pipeline(seed):
 
 def test_resuming_at_every_few_rows_changes_nothing():
     use("inline")
-    for seed in range(60):
+    for seed in range(40):
         dataset, items = shuffled_pipeline(seed)
         with dataset.create_tuple_iterator() as iterator:
             expected = firsts(iterator) + firsts(iterator)

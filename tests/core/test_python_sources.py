@@ -73,7 +73,7 @@ def test_user_code_leaves_the_process_only_when_asked(host):
         ds.GeneratorDataset(Pids(), "x", num_parallel_workers=2),
         numbers(4).map(lambda x: os.getpid(), python_multiprocessing=True),
     ):
-        assert here.isdisjoint(firsts(asked)) == (host == "ray")
+        assert here.isdisjoint(firsts(asked)) == (host != "inline")
 
 
 def test_a_function_with_state_sees_rows_in_order(host):
@@ -157,7 +157,8 @@ def test_a_generator_that_fails_gives_its_earlier_rows():
     assert got == list(range(13))
 
 
-def test_what_cannot_be_pickled_says_what_to_do():
+def test_what_cannot_be_pickled_for_ray_says_what_to_do():
+    ds.config.set_executor("ray")
     lock = threading.Lock()
     with pytest.raises(RuntimeError, match=r"cannot be sent.*lock.*python_multiprocessing=False"):
         rows(numbers(3).map(lambda x: lock.locked(), python_multiprocessing=True))

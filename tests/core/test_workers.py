@@ -126,6 +126,28 @@ def test_an_exception_of_a_local_class_is_the_cause(workers):
     assert type(caught.value.__cause__) is Refused
 
 
+def test_code_that_would_hang_or_fail_in_a_fork_gets_new_interpreters(monkeypatch):
+    import jax.numpy as jnp
+    import torch
+
+    class Model:
+        def __init__(self, device):
+            self.layers = {"device": torch.device(device)}
+
+        def __call__(self, x):
+            return x
+
+    def on_ray(function):
+        return "Ray actor" in numbers(2).map(function, python_multiprocessing=True).explain()
+
+    assert jnp.ones(3).sum() == 3
+    assert in_workers(lambda x: np.asarray(jnp.square(x + 2))) == [4, 9]
+    assert not any(map(on_ray, [abs, Model("cuda"), lambda x: torch.tensor(x).cuda()]))
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    assert all(map(on_ray, [Model("cuda:1"), lambda x: torch.tensor(x).cuda(), lambda x: x.to("cuda")]))
+    assert not any(map(on_ray, [Model("cpu"), lambda x: torch.tensor(x)]))
+
+
 def test_rows_that_cannot_be_sent_are_an_error_that_names_the_op():
     with pytest.raises(RuntimeError, match=r"map at .*cannot be sent from a worker process"):
         in_workers(lambda x: {"rows": (row for row in [x])})

@@ -1,4 +1,4 @@
-"""Serving, with the ranks as threads of this process. test_cluster.py has them as processes on other nodes."""
+"""Serving, with the ranks as threads of this process. tests/cluster has them as processes on other nodes."""
 
 import concurrent.futures
 import itertools

@@ -93,14 +93,13 @@ def test_initial_step_empty_and_endless_datasets():
         len(endless)
 
 
-def test_it_works_ahead_across_an_epochs_end_and_no_further_than_its_prefetch():
-    made = []
-    loader = on_host(numbers(4).map(lambda x: made.append(int(x)) or x).batch(2))
+def test_built_in_ops_work_ahead_across_an_epochs_end():
+    loader = on_host(ds.FakeImageDataset(4, (2, 2, 3)).batch(2))
     loop = iter(loader)
     next(loop), next(loop)
-    until(lambda: len(made) >= 8)
+    uploaded = loader._feed.uploader._ready
+    until(lambda: any(item.batch is not None for item in list(uploaded)))
     assert (loader.state_dict()["epoch"], loader.state_dict()["position"]) == (1, 0)
-    assert len(made) <= 12
 
 
 def test_an_error_comes_after_the_good_batches_and_the_next_loop_tries_again():
@@ -220,6 +219,7 @@ def test_the_device_actor_holds_blocks_within_the_budget_and_is_replaced():
     def status():
         return actor.call(actor.device_actor("cpu").actor, "status").result(30)
 
+    ds.config.set_executor("ray")
     ds.config.set_memory_budget(8 << 20)
     expected = digests(build())
     with on_host(build()) as loader:

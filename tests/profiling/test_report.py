@@ -23,7 +23,8 @@ SCRIPT = """
         time.sleep(0.005)
         return x
 
-    print(len(list(ds.NumpySlicesDataset(list(range(40))).map(augment, python_multiprocessing="ray" in sys.argv))))
+    rows = ds.NumpySlicesDataset(list(range(40)))
+    print(len(list(rows.map(augment, python_multiprocessing="processes" in sys.argv))))
 """
 
 
@@ -139,10 +140,10 @@ def test_the_command_reads_a_saved_pipeline(photos, tmp_path, capsys):
     assert "map(Decode)" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("host", ["inline", "ray"])
+@pytest.mark.parametrize("host", ["inline", "processes"])
 def test_the_variable_profiles_an_unchanged_script(tmp_path, host):
     source = SCRIPT + "    print('ray' in sys.modules)"
     done = run_script(source, tmp_path, host, env={**os.environ, "FEEDLINE_PROFILE": "out"})
-    assert done.stdout == f"40\n{host == 'ray'}\n" and done.stderr.count("map(augment) at script.py:") == 1
+    assert done.stdout == "40\nFalse\n" and done.stderr.count("map(augment) at script.py:") == 1
     record = json.loads((tmp_path / "out" / "profile-0.json").read_text())
-    assert ("worker" in {one["role"] for one in record["nodes"][0]["processes"]}) == (host == "ray")
+    assert ("worker" in {one["role"] for one in record["nodes"][0]["processes"]}) == (host == "processes")

@@ -5,6 +5,7 @@ import hashlib
 import itertools
 
 from feedline.actors.executors.ray import cluster
+from feedline.actors.plan.forking import survives_fork
 from feedline.actors.plan.placement import Stage, place
 from feedline.actors.plan.spools import Spool
 from feedline.blocks.block import PADDING, RECORD, SOURCE
@@ -28,7 +29,9 @@ class Plan:
     @functools.cached_property
     def stage_of(self) -> dict[int, Stage]:
         """By node id. A view that has none is worked out by whoever reads it."""
-        return place(self.root, self.settings, cluster.is_chosen(self.settings.executor))
+        executor = self.settings.executor
+        needs_new_interpreters = executor == "auto" and not survives_fork(self.written)  # only Ray's workers are that
+        return place(self.root, self.settings, cluster.is_chosen(executor) or needs_new_interpreters)
 
     @functools.cached_property
     def stages(self) -> list[Stage]:
