@@ -6,7 +6,7 @@ NATIVE := pyproject.toml CMakeLists.txt $(wildcard feedline/native/*/*.cc feedli
 JOB ?= images
 SECONDS ?= 60
 
-.PHONY: demo test lint test-cluster test-peers test-gpu chaos fuzz bench wheel
+.PHONY: demo test lint test-cluster test-clients test-peers test-gpu chaos fuzz bench wheel
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py $(if $(DATA),--data "$(DATA)")
@@ -23,6 +23,9 @@ lint: $(VENV)/.dev
 
 test-cluster: $(VENV)/.dev
 	$(BIN)/python -m pytest tests/cluster
+
+test-clients: $(VENV)/.dev
+	$(BIN)/python -m pytest tests/clients
 
 test-peers: $(VENV)/.dev
 	$(BIN)/python benchmarks/environments.py mindspore tensorflow

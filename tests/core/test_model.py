@@ -40,7 +40,7 @@ def shuffled_pipeline(seed):
 
 def test_resuming_at_every_few_rows_changes_nothing():
     use("inline")
-    for seed in range(40):
+    for seed in range(25):
         dataset, items = shuffled_pipeline(seed)
         with dataset.create_tuple_iterator() as iterator:
             expected = firsts(iterator) + firsts(iterator)

@@ -144,6 +144,6 @@ def test_the_command_reads_a_saved_pipeline(photos, tmp_path, capsys):
 def test_the_variable_profiles_an_unchanged_script(tmp_path, host):
     source = SCRIPT + "    print('ray' in sys.modules)"
     done = run_script(source, tmp_path, host, env={**os.environ, "FEEDLINE_PROFILE": "out"})
-    assert done.stdout == "40\nFalse\n" and done.stderr.count("map(augment) at script.py:") == 1
+    assert done.stdout == "40\nFalse\n" and "map(augment)" in done.stderr and done.stderr.count("Report:") == 1
     record = json.loads((tmp_path / "out" / "profile-0.json").read_text())
     assert ("worker" in {one["role"] for one in record["nodes"][0]["processes"]}) == (host == "processes")

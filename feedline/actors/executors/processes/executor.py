@@ -111,8 +111,8 @@ class ProcessReplica(Replica):
         elif kind == "activity":
             self._probes.popleft().set_result(value)
         elif kind == "failed":
-            error = OpError(f"{self._title}: {value}") if self.started.done() else WorkerDied(value)
-            self._results.popleft().set_exception(error)
+            failure = OpError(f"{self._title}: {value}") if self.started.done() else WorkerDied(value)
+            self._results.popleft().set_exception(failure)
         else:
             if kind == "started":
                 self.pid = value
