@@ -75,7 +75,7 @@ class Apply(ColumnMap):
 
     @property
     def cost(self) -> float:  # type: ignore[override]
-        return sum(step.transform.cost for step in self.steps)
+        return sum(transform.cost for step in self.steps for transform in step.transform.unfused())
 
     @property
     def user_code(self) -> bool:  # type: ignore[override]

@@ -30,8 +30,8 @@ def image_job(root):
 
 def test_explain(photos):
     assert image_job(photos).explain().startswith("stage 1: one thread per core in this process\n")
-    endless = image_job(photos).repeat().explain()
-    assert endless.startswith("stage 1: one process per core, and threads of this process until one is up\n")
+    larger = image_job(photos).repeat(40).explain()
+    assert larger.startswith("stage 1: one process per core, and threads of this process until one is up\n")
     use("ray")
     assert image_job(photos).explain().splitlines() == [
         "stage 1: 2 Ray actors",
