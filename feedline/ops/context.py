@@ -85,6 +85,7 @@ class Context:
             return None
         self.step, self._block, self._row = step, block, 0
         with self.meter.span(self.node, step) as span:
+            span.over(block)
             try:
                 result = function()
             except Exception as error:
@@ -107,6 +108,7 @@ class Context:
         results: list[T] = []
         bad: list[int] = []
         with self.meter.span(self.node, step) as span:
+            span.over(block)
             try:
                 for index, key in enumerate(block.tags[:, KEY].tolist()):
                     self._row = index
@@ -131,7 +133,7 @@ class Context:
                             return results, block.cut(index, fault)
                         self.faults.append(fault)
                         bad.append(index)
-                    span.row_done(block, index)
+                    span.row_done()
             finally:
                 keys.active.rng = None
                 span.rows = len(results) + len(bad)

@@ -104,9 +104,12 @@ class Span:
             self.slowest = [(took[row], self._block.tag(row)) for row in rows]
         _thread.span, self._block, self._row_ends = None, None, []
 
-    def row_done(self, block: Block, index: int) -> None:
-        """Called after each row of one block, in order."""
+    def over(self, block: Block) -> None:
+        """Name the rows that `row_done` will count."""
         self._block = block
+
+    def row_done(self) -> None:
+        """Called after each row, in order."""
         self._row_ends.append(time.perf_counter())
 
 
@@ -117,7 +120,10 @@ class _Unmeasured(Span):
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         pass
 
-    def row_done(self, block: Block, index: int) -> None:
+    def over(self, block: Block) -> None:
+        pass
+
+    def row_done(self) -> None:
         pass
 
 
@@ -177,6 +183,12 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
     finally:
         span.called += time.thread_time() - began
+
+
+def row_done() -> None:
+    """For a step that takes a whole block, and yet can tell the profiler which rows were slow."""
+    if (span := _thread.span) is not None:
+        span.row_done()
 
 
 def phases() -> dict[str, float] | None:

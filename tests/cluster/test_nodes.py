@@ -52,11 +52,13 @@ ds.config.set_executor("auto")
 with local_cluster([{{"num_cpus": 0}}], quick_deaths=False) as cluster:
     import ray
     rows = numbers(10**6).map(slow, python_multiprocessing=True, num_parallel_workers={replicas})
-    iterator, count = iter(rows), 0
-    for joined in ([], [cluster.add_node(num_cpus=1).node_id]):
-        while nodes_of(iterator) != set(joined or [ray.get_runtime_context().get_node_id()]) or not count:
-            assert int(next(iterator)[0][0]) == count
-            count += 1
+    iterator = iter(rows)
+    got = [int(next(iterator)[0][0])]
+    assert nodes_of(iterator) == {{ray.get_runtime_context().get_node_id()}}
+    joined = cluster.add_node(num_cpus=1).node_id
+    while nodes_of(iterator) != {{joined}}:
+        got.append(int(next(iterator)[0][0]))
+    assert got == list(range(len(got)))
     print(sum(one["State"] == "PENDING_CREATION" for one in ray._private.state.actors().values()))
 """
     # Only a number that was asked for leaves demand for the autoscaler.

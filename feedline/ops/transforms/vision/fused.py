@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from feedline.blocks import columns, memory
+from feedline.blocks.columns import Column
 from feedline.blocks.keys import Rng
 from feedline.common.errors import Blame
 from feedline.native import _image
@@ -45,7 +47,8 @@ class _Frame:
 class Fused(ImageOp):
     """Geometric transforms, each with its number for draws, after a decode or on uint8 arrays.
 
-    A row that the kernel cannot take goes through the plain transforms, which also name any failure.
+    A row that the kernel cannot take goes through the plain transforms, which also name any failure. It does not
+    count as random itself, so it gets each row's own key, and derives its members' draws from that.
     """
 
     def __init__(self, decode: Decode | None, members: Sequence[tuple[Geometric, int]]) -> None:
@@ -72,39 +75,80 @@ class Fused(ImageOp):
                     return None
         return frame
 
-    def _native(self, value: Any, row: int) -> Any:
-        if self.decode is not None:
-            value = encoded(value)
-            size = self.decode.native_size(value)
-        else:
-            fits = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 3 and value.size
-            size = value.shape[:2] if fits else None
-        if size is None or (frame := self._frame(size[0], size[1], row)) is None:
+    def _planned(self, value: Any, row: int) -> tuple[Any, _Frame] | None:
+        """The kernel's input and what to make of it, or None if the kernel cannot take this row."""
+        try:
+            if self.decode is not None:
+                size = self.decode.native_size(value := encoded(value))
+            else:
+                fits = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 3 and value.size
+                size = value.shape[:2] if fits else None
+            return None if size is None or (frame := self._frame(size[0], size[1], row)) is None else (value, frame)
+        except ValueError:
             return None
-        crop, window = frame.crop, frame.window
+
+    def _shape(self, value: np.ndarray, frame: _Frame) -> tuple[int, int, int]:
+        return frame.window.height, frame.window.width, 3 if self.decode else value.shape[2]
+
+    def _run_kernel(self, value: np.ndarray, frame: _Frame, out: np.ndarray) -> bool:
+        """Returns False for a row that it refuses after all, such as a damaged file."""
+        crop = frame.crop
         scale = frame.scale or Scale(crop.height, crop.width)
-        arguments = scale[:2], window[:2], frame.mirror, scale.antialias
-        out = np.empty((window.height, window.width, 3 if self.decode else value.shape[2]), np.uint8)
-        if self.decode is None:
-            part = value[crop.top : crop.top + crop.height, crop.left : crop.left + crop.width]
-            _image.resize(rows_contiguous(part), *arguments, out)
-            return out
-        phases = meter.phases()
-        resizing = _image.decode_resize(value, crop, *arguments, out, phases is not None)
+        arguments = scale[:2], frame.window[:2], frame.mirror, scale.antialias
+        try:
+            if self.decode is None:
+                part = value[crop.top : crop.top + crop.height, crop.left : crop.left + crop.width]
+                _image.resize(rows_contiguous(part), *arguments, out)
+                return True
+            phases = meter.phases()
+            resizing = _image.decode_resize(value, crop, *arguments, out, phases is not None)
+        except ValueError:
+            return False
         if phases is not None and resizing:
             phases["resize"] = phases.get("resize", 0.0) + resizing
-        if resizing is None:
+        return resizing is not None
+
+    def apply_block(self, working: Sequence[Column], row_keys: np.ndarray) -> Sequence[Column] | None:
+        """The same pixels, in one array that needs no stacking.
+
+        All the draws come first: between two calls of the kernel, Python would find the CPU's caches cold.
+        """
+        if len(working) > 1 or self.pil:
             return None
-        return functools.reduce(lambda image, move: move(image), frame.rest, as_pil(out)) if self.pil else out
+        rows = list(zip(columns.rows(working[0]), row_keys.tolist()))
+        plans, shapes = [], set()
+        for row in rows:
+            plans.append(plan := self._planned(*row))
+            shapes |= {self._shape(*plan)} if plan else set()
+            if len(shapes) > 1:
+                return None
+        if not shapes:
+            return None
+        made = memory.empty((len(rows), *shapes.pop()), np.uint8)
+        for (value, key), plan, out in zip(rows, plans, made):
+            if plan is None or not self._run_kernel(*plan, out):
+                image = self._apply_plain([value], key)
+                if not isinstance(image, np.ndarray) or (image.shape, image.dtype) != (out.shape, out.dtype):
+                    return None
+                out[...] = image
+            meter.row_done()
+        return [made]
 
     def apply(self, *args: Any) -> Any:
         *values, rng = args
+        plan = self._planned(values[0], rng.row) if len(values) == 1 else None
+        if plan is None or not self._run_kernel(*plan, out := np.empty(self._shape(*plan), np.uint8)):
+            return self._apply_plain(values, rng.row)
+        if not self.pil:
+            return out
         with contextlib.suppress(ValueError):
-            if len(values) == 1 and (out := self._native(values[0], rng.row)) is not None:
-                return out
+            return functools.reduce(lambda image, move: move(image), plan[1].rest, as_pil(out))
+        return self._apply_plain(values, rng.row)
+
+    def _apply_plain(self, values: list[Any], row: int) -> Any:
         for transform, draw in self.plain:
             try:
-                result = transform.apply(*values, Rng(rng.row, draw))
+                result = transform.apply(*values, Rng(row, draw))
             except Exception as error:
                 raise Blame(transform.name) from error
             values = list(result) if isinstance(result, tuple) else [result]
