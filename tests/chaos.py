@@ -46,8 +46,8 @@ def a_worker(rng, iterator):
     return [psutil.Process(rng.choice(pids))] if (pids := [replica.pid for replica in workers_of(iterator)]) else []
 
 
-def a_worker_or_all_helpers(rng, iterator):
-    return a_worker(rng, iterator) if rng.random() < 0.9 else psutil.Process().children(recursive=True)
+def all_helpers(rng, iterator):
+    return psutil.Process().children(recursive=True)
 
 
 def broken_run(rng, build, executor, choose_victims, kills):
@@ -89,7 +89,8 @@ def campaign(title, rng, choices, count, executor, choose_victims, at_once, befo
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--local", type=int, default=900, help="kills of local workers")
+    parser.add_argument("--local", type=int, default=860, help="kills of local workers")
+    parser.add_argument("--helpers", type=int, default=40, help="kills of every local helper process at once")
     parser.add_argument("--ray", type=int, default=90, help="kills of Ray workers")
     parser.add_argument("--nodes", type=int, default=10, help="kills of Ray nodes")
     parser.add_argument("--seed", type=int, default=0)
@@ -100,7 +101,8 @@ def main():
     ds.config.set_prefetch_size(2)
     with tempfile.TemporaryDirectory() as folder:
         choices = pipelines(write_photos(Path(folder), 24, size=(200, 300)))
-        campaign("local workers", rng, choices, options.local, "processes", a_worker_or_all_helpers, 15)
+        campaign("local workers", rng, choices, options.local, "processes", a_worker, 15)
+        campaign("all local helpers at once", rng, choices, options.helpers, "processes", all_helpers, 5)
         with local_cluster([{"num_cpus": 0}], quick_deaths=False) as cluster:
             nodes = {}
 

@@ -22,6 +22,8 @@ from feedline.common import limits
 from feedline.common.errors import OpError
 
 _CALL_SECONDS = 1e-3  # of the scheduler's time
+_INLINE = 64 << 10  # bytes up to which a stage's ops travel within the call that loads them
+_UNREPLACED = 1.5  # how long a stage that has lost its last replica waits before it takes one on this host
 _UNPLACED = 3.0  # how long a stage waits for the CPUs that it reserves before it takes a worker that reserves none
 
 
@@ -114,7 +116,8 @@ class RayExecutor(WorkerExecutor[RayReplica]):
     def __init__(self, stage: Stage, listener: Listener, in_use: set[pool.Worker]) -> None:
         super().__init__(stage, listener)
         self._pool, self._in_use = pool.shared(), in_use
-        self._shipment = ray.put(shipping.pack(stage, listener.plan, other_hosts=not self._pool.private))
+        shipment = shipping.pack(stage, listener.plan, other_hosts=not self._pool.private)
+        self._shipment = shipment if shipment.nbytes < _INLINE else ray.put(shipment)
         self._released: list[RayReplica] = []
         listener.post(self.tick)
 
@@ -136,11 +139,16 @@ class RayExecutor(WorkerExecutor[RayReplica]):
     def places(self) -> Sequence[Hashable]:
         if self._pool.private:
             return [self._pool.here] * self._local_count(self.cores)
-        if self._wanted is None:
-            return self._share()
+        places = self._share() if self._wanted is None else [pool.RESERVED] * self._wanted
+        return places if self.replicas else [*places, *self._stand_in(places)]
+
+    def _stand_in(self, places: list[str]) -> list[str]:
+        """Where a stage that has no replica at work takes one, until it has another."""
         waited = time.monotonic() - self._empty_since
-        is_stuck = not self.replicas and (waited > _UNPLACED or not self._pool.free_cores())
-        return [pool.RESERVED] * self._wanted + (self._share()[:1] if is_stuck else [])
+        if self._has_worked and waited > _UNREPLACED and self._pool.here not in places:
+            return [self._pool.here]  # elsewhere, Ray may be trying for half a minute to fetch the ops from a dead node
+        is_unplaced = self._wanted and (waited > _UNPLACED or not self._pool.free_cores())
+        return self._share()[:1] if is_unplaced else []
 
     def start_replica(self, place: Any) -> RayReplica:
         taken = self._in_use if self._stage.exclusive else {replica.worker for replica in self._replicas}

@@ -49,6 +49,11 @@ class Shipment(NamedTuple):
     surroundings: Surroundings
     sources: dict[str, bytes]  # of the user's own modules, by their path within an import path
 
+    @property
+    def nbytes(self) -> int:
+        parts = [part for node in self.nodes for part in (node.data, *node.buffers)]
+        return sum(map(len, [*parts, *self.sources.values()]))
+
 
 def _own_modules() -> dict[str, ModuleType]:
     """The loaded modules that are not installed: the code beside the script."""
