@@ -275,20 +275,23 @@ def test_the_trainer_outlives_all_its_helpers_dying_at_once(tmp_path):
 
 def test_threads_carry_on_where_no_worker_can_start(tmp_path):
     script = """
-        import sys
+        import logging.handlers, sys
         import feedline as ds
         from feedline import vision
 
         sys.executable = "/missing/python"
-        print(len(list(ds.FakeImageDataset(10**6, (64, 64, 3)).map(vision.RandomResizedCrop(8)).take(9))))
+        logging.getLogger("feedline").addHandler(said := logging.handlers.BufferingHandler(99))
+        loop = iter(ds.FakeImageDataset(10**6, (64, 64, 3)).map(vision.RandomResizedCrop(8)))
+        while not said.buffer:
+            next(loop)
+        print(len([next(loop) for _ in range(900)]), said.buffer[0].getMessage().endswith("threads of this process."))
         ds.config.set_executor("processes")
         try:
             list(ds.FakeImageDataset(3))
         except ds.OpError as error:
             print(error)
     """
-    done = run_script(script, tmp_path)
-    assert done.stdout.startswith("9\nNo worker could start") and "It stays on threads" in done.stderr
+    assert run_script(script, tmp_path).stdout.startswith("900 True\nNo worker could start")
 
 
 def test_a_large_pipeline_starts_on_threads_and_moves_to_processes():

@@ -1,5 +1,6 @@
 """Choosing a stage's executor, and bridging the time that its workers take to start."""
 
+import time
 from typing import Any
 
 from feedline.actors.executors.base import Executor, Listener
@@ -9,6 +10,8 @@ from feedline.actors.plan.placement import Stage
 from feedline.actors.runner import Activity
 from feedline.actors.scheduler.tickets import Task
 from feedline.common.errors import OpError, warn_once
+
+_HEAD_START = 2.0  # seconds
 
 
 class Executors:
@@ -29,7 +32,10 @@ class Executors:
                 raise error if isinstance(error, OpError) else OpError(problem) from error.__cause__
             warn_once(f"{problem} It stays on threads of this process.")
             return ThreadExecutor(stage, self._listener)
-        return WarmStart(ThreadExecutor(stage, self._listener), workers) if stage.warm_start else workers
+        if stage.warm_start:
+            return WarmStart(ThreadExecutor(stage, self._listener), workers, 0 if stage.on_ray else _HEAD_START)
+        self._listener.post(workers.tick)
+        return workers
 
     def _with_workers(self, stage: Stage) -> Executor:
         """The imports wait until now, since they load Arrow or Ray."""
@@ -44,10 +50,15 @@ class Executors:
 
 
 class WarmStart:
-    """Runs a stage on threads until its first worker is ready."""
+    """Runs a stage on threads until its first worker is ready.
 
-    def __init__(self, threads: ThreadExecutor, workers: Executor) -> None:
+    Starting local workers takes CPU from those threads, so it waits until there are batches in hand to cover that:
+    until the threads have run out of work, or for `head_start` seconds. The workers start at their first tick.
+    """
+
+    def __init__(self, threads: ThreadExecutor, workers: Executor, head_start: float) -> None:
         self.threads, self.workers = threads, workers
+        self._due, self._has_had_tasks = time.monotonic() + head_start, False
 
     @property
     def _current(self) -> Executor:
@@ -71,13 +82,17 @@ class WarmStart:
         return self._current.has_room()
 
     def submit(self, task: Task) -> None:
+        self._has_had_tasks = True
         self._current.submit(task)
 
     def resize(self, replicas: int) -> None:
         self.workers.resize(replicas)
 
     def tick(self) -> None:
-        self.workers.tick()
+        if self._has_had_tasks and self.threads.is_idle:
+            self._due = 0.0
+        if time.monotonic() >= self._due:
+            self.workers.tick()
 
     def activity(self) -> list[Activity]:
         return self.threads.activity() + self.workers.activity()

@@ -57,6 +57,10 @@ class ThreadExecutor:
             self._queue.put(None)
         self.replicas = replicas
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._load
+
     def has_room(self) -> bool:
         return self._load < DEPTH * self.replicas
 

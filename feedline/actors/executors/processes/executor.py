@@ -147,8 +147,6 @@ class ProcessExecutor(WorkerExecutor[ProcessReplica]):
             packed = Packed(self._shipment._replace(surroundings=Surroundings.here(environment=True)))
             self._files = [SharedFile.create(packed.size), *packed.files]
             packed.write(self._files[0].map())
-            fork_server.spawned()
-        listener.post(self.tick)
 
     def _fork(self) -> ForkServer:
         return fork_server.forked(lambda files: self._shipment)

@@ -119,7 +119,6 @@ class RayExecutor(WorkerExecutor[RayReplica]):
         shipment = shipping.pack(stage, listener.plan, other_hosts=not self._pool.private)
         self._shipment = shipment if shipment.nbytes < _INLINE else ray.put(shipment)
         self._released: list[RayReplica] = []
-        listener.post(self.tick)
 
     @property
     def task_seconds(self) -> float:
