@@ -94,7 +94,7 @@ def main():
     parser.add_argument("--data", type=Path, help="photographs in class folders; made-up ones if not given")
     parser.add_argument("--only", help="comma-separated loaders")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--warm-up", type=float, default=8, help="seconds after the first batch that are not timed")
+    parser.add_argument("--warm-up", type=float, default=5, help="seconds after the first batch that are not timed")
     parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--json", type=Path, help="also write the medians to this file")
     options = parser.parse_args()

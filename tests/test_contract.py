@@ -100,6 +100,11 @@ def test_dataset_op(name):
     check_contract(PIPELINES[name], varies=True)
 
 
+@pytest.mark.parametrize("name", ["indexed", "stream", "filter", "bucket", "mix"])
+def test_a_killed_worker_and_resumes_at_several_points(name):
+    ds.extend.check_contract(PIPELINES[name](), executors=["processes"])
+
+
 @pytest.mark.parametrize("antialias", [False, True])
 @pytest.mark.parametrize("training", [True, False])
 def test_image_job(photos, training, antialias):

@@ -6,6 +6,7 @@ import math
 import multiprocessing
 import os
 import re
+import resource
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -106,4 +107,6 @@ def available_memory() -> int:
             # The page cache is left out, since it gives way.
             used = sum(int(held.get(name, 0)) for name in ("total_rss", "total_shmem"))
             room = min(room, limit[0] - (used or sum(int(held.get(name, 0)) for name in ("anon", "shmem"))))
-    return max(0, room) // ranks_here()
+    addresses = resource.getrlimit(resource.RLIMIT_AS)[0]  # `ulimit -v`, as some batch systems set it for each process
+    unmapped = room if addresses == resource.RLIM_INFINITY else addresses - psutil.Process().memory_info().vms
+    return max(0, min(room // ranks_here(), unmapped))

@@ -37,7 +37,7 @@ def tree_cpu():
 
 @pytest.mark.parametrize("place", ["thread", "fused", "unfused"])
 def test_each_function_gets_its_own_cpu(place):
-    use("inline" if place == "thread" else "ray", fusion=place != "unfused", workers=1)
+    use({"thread": "inline", "fused": "processes", "unfused": "ray"}[place], fusion=place != "unfused", workers=1)
     functions, dataset = [burner(0.001, "light"), burner(0.004, "heavy"), sleeper(0.002, "nap")], numbers(100)
     for operations in functions if place == "unfused" else [functions]:
         dataset = dataset.map(operations, python_multiprocessing=True)

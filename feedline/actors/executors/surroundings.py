@@ -45,6 +45,6 @@ class Surroundings(NamedTuple):
         importlib.invalidate_caches()
         if os.path.isdir(self.folder):
             os.chdir(self.folder)
-        os.environ.update(self.environment)
+        os.environ.update(self.environment.items() - os.environ.items())
         for module, name, value in self.switches:
             setattr(importlib.import_module(module), name, value)
