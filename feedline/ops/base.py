@@ -71,7 +71,7 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
     cost = 0.0  # a rough guess at the seconds per row; it only decides whether worker processes are worth starting
     drops_gil = False  # whether its work runs side by side on threads, even when it is light
     user_code = False  # whether it calls the user's functions or objects, which may keep state
-    third_party = False  # whether it has code from `feedline.extend`, which a worker may have yet to import
+    third_party = False  # whether it has code from outside feedline, which a new interpreter would lack
     stays_put = False  # whether it keeps rows where it runs, so that it cannot start on threads and move to Ray
     holds_resources = False  # whether its kernel opens something that should be closed by the time its loader is
 

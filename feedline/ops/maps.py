@@ -62,6 +62,11 @@ class ColumnMap(Map):
             raise ValueError(f"{count} values came back for the columns {self.writes}. Name each in output_columns.")
 
 
+def _is_users_subclass(transform: Transform) -> bool:
+    inner = [one for one in (*transform.nested(), *transform.unfused()) if one is not transform]
+    return not type(transform).__module__.startswith("feedline.") or any(map(_is_users_subclass, inner))
+
+
 class Apply(ColumnMap):
     """`map`: transforms applied in turn to some columns."""
 
@@ -83,7 +88,7 @@ class Apply(ColumnMap):
 
     @property
     def third_party(self) -> bool:  # type: ignore[override]
-        return bool(self.functions())
+        return bool(self.functions()) or any(_is_users_subclass(step.transform) for step in self.steps)
 
     @property
     def runs_in(self) -> RunsIn:  # type: ignore[override]

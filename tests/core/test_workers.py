@@ -148,6 +148,15 @@ def test_code_that_would_hang_or_fail_in_a_fork_gets_new_interpreters(monkeypatc
     assert not any(map(on_ray, [Model("cpu"), lambda x: torch.tensor(x)]))
 
 
+def test_a_users_subclass_of_a_built_in_transform_runs_in_workers(workers):
+    class Thumbnail(vision.Resize):
+        def __init__(self):
+            super().__init__((2, 2))
+
+    for chain in ([Thumbnail(), vision.RandomHorizontalFlip()], ds.transforms.RandomApply([Thumbnail()], 1.0)):
+        assert [image.shape for image, _ in ds.FakeImageDataset(2, (8, 8, 3)).map(chain)] == [(2, 2, 3)] * 2
+
+
 def test_rows_that_cannot_be_sent_are_an_error_that_names_the_op():
     with pytest.raises(RuntimeError, match=r"map at .*cannot be sent from a worker process"):
         in_workers(lambda x: {"rows": (row for row in [x])})

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import pickle
 import queue
 import threading
 import time
@@ -140,13 +141,19 @@ class ProcessExecutor(WorkerExecutor[ProcessReplica]):
         self._files: list[SharedFile] = []
         self._forked: Future[ForkServer] | None = None
         self._released: list[ProcessReplica] = []
-        if stage.outside_code:
+        if stage.outside_code or (packed := self._packed()) is None:
             self._forked = Future()
             self._forked.set_result(self._fork())
         else:
-            packed = Packed(self._shipment._replace(surroundings=Surroundings.here(environment=True)))
             self._files = [SharedFile.create(packed.size), *packed.files]
             packed.write(self._files[0].map())
+
+    def _packed(self) -> Packed | None:
+        """None if an argument of a built-in op cannot be pickled. A fork has it without that."""
+        try:
+            return Packed(self._shipment._replace(surroundings=Surroundings.here(environment=True)))
+        except (pickle.PicklingError, TypeError, AttributeError):
+            return None
 
     def _fork(self) -> ForkServer:
         return fork_server.forked(lambda files: self._shipment)
