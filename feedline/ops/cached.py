@@ -13,7 +13,7 @@ import numpy as np
 from feedline.blocks import columns, values
 from feedline.blocks.block import RECORD, Block
 from feedline.blocks.keys import derive_many
-from feedline.common.errors import OpError
+from feedline.common.errors import OpError, warn_once
 from feedline.native._order import tags
 from feedline.ops.base import Cursor, Kernel, Map, Op, RunsIn, Source, Stream, View
 from feedline.ops.cache_index import STAMP, CacheIndex
@@ -101,10 +101,13 @@ class _Key:
             hashed, unhashable = watch.look(op.functions(), again)
             has_identity = isinstance(op, Source) and not op.user_code  # one from `feedline.extend` states its own
             if unhashable and not (self._versioned or has_identity):
-                raise OpError(
+                problem = (
                     f"{op.title} holds {unhashable}, so a cache cannot tell when its data changes. "
                     'Name the data with DatasetCache(version="..."), and change that name with it.'
                 )
+                if not isinstance(op, Map):  # released programs cache such maps, and must keep working
+                    raise OpError(problem)
+                warn_once(problem)
             hashes.append(hashed)
         return _digest((self._fixed, hashes)) if hashes else self._fixed
 

@@ -276,19 +276,17 @@ def test_a_long_table_of_paths(memory, tmp_path):
     assert firsts(dataset) == ["bc"] * 99 + ["bcbc"]
 
 
-def test_what_cannot_be_hashed_needs_a_version():
+def test_what_cannot_be_hashed_needs_a_version(caplog):
     def query(sql):
         return lambda: database.execute(sql)
 
     database, session = sqlite3.connect(":memory:", check_same_thread=False), next(SESSIONS)
     database.execute("create table t as select 1 as a, 2 as b")
     plain, first, second = (ds.DatasetCache(session, version=version) for version in (None, "1", "2"))
-    for dataset in (
-        generated(query("select a from t"), plain),
-        numbers(1).map(lambda x: database.total_changes, cache=plain),
-    ):
-        with pytest.raises(RuntimeError, match=r"at test_cache_sources.py:\d+ holds a Connection.*version="):
-            rows(dataset)
+    with pytest.raises(RuntimeError, match=r"at test_cache_sources.py:\d+ holds a Connection.*version="):
+        rows(generated(query("select a from t"), plain))
+    assert firsts(numbers(1).map(lambda x: database.total_changes, cache=plain)) == [database.total_changes]
+    assert "holds a Connection" in caplog.text
     assert [firsts(generated(query(f"select {name} from t"), first)) for name in "ab"] == [[1], [2]]
     database.execute("update t set a = 5")
     assert [firsts(generated(query("select a from t"), one)) for one in (first, second)] == [[1], [5]]
