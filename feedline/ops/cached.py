@@ -240,17 +240,7 @@ class _CacheKernel(Kernel):
     def store(self, block: Block, stamps: np.ndarray | int, context: Context) -> None:
         stamped = block.tags.copy()
         stamped[:, STAMP] = stamps
-        kept = dict(block.columns)
-        if not self.op.store.spilling:
-            borrowed = self.op.source.runs_in == RunsIn.NEAR_DATA  # its rows may be views of the user's arrays
-            for name, column in kept.items():
-                if isinstance(column, list):
-                    kept[name] = [
-                        one.copy() if borrowed and isinstance(one, np.ndarray) else _unshared(one) for one in column
-                    ]
-                elif borrowed:
-                    kept[name] = column.copy()
-        self.index(context).store.add(Block(kept, stamped))
+        self.index(context).store.add(Block(block.columns, stamped))
 
     def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
         return _CachedCursor(self, lap, position)

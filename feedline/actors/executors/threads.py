@@ -117,5 +117,5 @@ class ThreadExecutor:
         self.resize(0)
 
     def join(self, timeout: float) -> None:
-        if any(node.op.holds_resources for node in self._stage.nodes):
+        if self._stage.holds_resources:
             join_threads(timeout, list(self._threads))

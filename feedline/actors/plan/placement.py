@@ -44,6 +44,10 @@ class Stage:
         """Whether it needs code that a new interpreter with only feedline would lack."""
         return self.user_code or any(node.op.third_party for node in self.computing)
 
+    @property
+    def holds_resources(self) -> bool:
+        return any(node.op.holds_resources for node in self.nodes)
+
     @functools.cached_property
     def stateful(self) -> bool:
         return any(isinstance(node.op, Stream) for node in self.nodes)

@@ -196,6 +196,6 @@ class ProcessExecutor(WorkerExecutor[ProcessReplica]):
 
     def join(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
-        if any(node.op.holds_resources for node in self._stage.nodes):
+        if self._stage.holds_resources:
             for replica in self._released:
                 replica.ended.wait(deadline - time.monotonic())

@@ -36,7 +36,7 @@ class ForkServer:
     """The trainer's handle on one."""
 
     def __init__(self, pid: int, control: socket.socket) -> None:
-        self.pid, self._control, self._owner = pid, control, os.getpid()
+        self.pid, self._control = pid, control
         self._ended = threading.Event()
         threading.Thread(target=self._reap, name="feedline-reaper", daemon=True).start()
 
@@ -47,7 +47,7 @@ class ForkServer:
 
     @property
     def alive(self) -> bool:
-        return self._owner == os.getpid() and not self._ended.is_set()
+        return not self._ended.is_set()
 
     def start_worker(self, descriptors: Sequence[int]) -> None:
         """Have it fork a worker, which gets the descriptors. If it is dead, they are closed unread."""

@@ -11,7 +11,6 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 from feedline.actors.executors.ray import head
 from feedline.common.errors import OpError
@@ -109,13 +108,13 @@ def _process_left_as_it_is() -> Iterator[None]:
             signal.signal(signal.SIGTERM, on_term)
 
 
-def _join(address: str, **options: Any) -> None:
+def _join(address: str) -> None:
     from unittest import mock
 
     import ray
 
     with mock.patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True):  # it would take SIGTERM
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
 
 
 def _store_size(settings: Settings) -> int:

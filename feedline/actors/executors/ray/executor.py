@@ -192,5 +192,5 @@ class RayExecutor(WorkerExecutor[RayReplica]):
         self._shipment = None
 
     def join(self, timeout: float) -> None:
-        if any(node.op.holds_resources for node in self._stage.nodes):
+        if self._stage.holds_resources:
             concurrent.futures.wait([one.unloaded for one in self._released if one.unloaded is not None], timeout)
