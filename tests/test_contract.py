@@ -85,6 +85,7 @@ PIPELINES = {
     "flat_map": lambda: numbers(8, shuffle=True).flat_map(lambda x: numbers(int(x) + 1)).map(noisy).batch(5),
     "padded": lambda: ragged().padded_batch(4, pad_info={}),
     "bucket": lambda: ragged().bucket_batch_by_length("x", [3, 6], [2, 3, 4]),
+    "by_length": lambda: ragged().batch_by_length(14, "x", window=8),
     "computed": lambda: numbers(40, shuffle=True).batch(lambda info: info.get_batch_num() % 3 + 1),
     "per_batch": lambda: numbers(20, shuffle=True).batch(
         4, per_batch_map=lambda x, i: [v + i.get_batch_num() for v in x]

@@ -40,6 +40,7 @@ from feedline.loader.prefetcher import Prefetcher
 from feedline.ops.base import Op
 from feedline.ops.batching.batch import Batch, BatchInfo, ComputedBatch
 from feedline.ops.batching.bucket import Bucket
+from feedline.ops.batching.by_length import BatchByLength
 from feedline.ops.batching.gate import Gate
 from feedline.ops.batching.packing import Pack
 from feedline.ops.batching.padding import as_pad_info
@@ -232,6 +233,23 @@ class Dataset(Pipeline):
         pad, sizes = as_pad_info(name, pad_info or {}), list(bucket_batch_sizes)
         op = Bucket(names, boundaries, sizes, element_length_function, pad, pad_to_bucket_boundary, drop_remainder)
         return self._then(op)
+
+    @recorded
+    def batch_by_length(
+        self,
+        total: Positive,
+        columns: _SomeNames,
+        *,
+        window: Positive = 256,
+        pad_value: dict[Name, float] | None = None,
+    ) -> "Dataset":
+        """Batch rows of like length, as many as keep the batch's rows times its greatest length within `total`.
+
+        A length is that of the last axis of the first of `columns`, and a row longer than `total` is a bad row. Each
+        `window` rows are held and sorted together. Arrays are padded with 0, or their column's `pad_value`, and each
+        of `columns` gets an int32 column `<name>_length`.
+        """
+        return self._then(BatchByLength(total, as_names(columns), window, pad_value or {}))
 
     @recorded
     def shuffle(self, buffer_size: Annotated[int, checks.at_least(2)]) -> "Dataset":
@@ -528,7 +546,8 @@ class Dataset(Pipeline):
         """A PIL image of the first `count` images with their boxes and labels, also saved to `path` if that is given.
 
         Each image's longer side is `size` pixels. Batches are taken apart, files are decoded and `Normalize` is
-        undone. Columns that are not named are found by their names and shapes. It uses up no epoch.
+        undone. Sound is drawn as a spectrogram, and a clip as a strip of frames. Columns that are not named are found
+        by their names and shapes. It uses up no epoch.
 
         >>> ds.FakeImageDataset().batch(8).preview(count=4, size=64).size
         (152, 188)
