@@ -1,5 +1,8 @@
 """Fast, exactly repeatable training batches from files, with the API of `mindspore.dataset`."""
 
+import importlib
+from typing import Any
+
 from feedline import config, extend, mindrecord, text, transforms, vision
 from feedline.api.cache import DatasetCache
 from feedline.api.combined import mix, zip
@@ -96,3 +99,10 @@ __all__ = [
     "vision",
     "zip",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These modules load on first use, so that `import feedline` stays quick."""
+    if name in ("audio", "video"):
+        return importlib.import_module(f"feedline.{name}")
+    raise AttributeError(f"module 'feedline' has no attribute {name!r}")

@@ -2,31 +2,49 @@
 
 import contextlib
 import dataclasses
+import enum
 import functools
+import importlib
 import inspect
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import Any, BinaryIO, ClassVar, Self, dataclass_transform
 
 import numpy as np
 
 from feedline.blocks import values
 from feedline.blocks.block import Block
 from feedline.blocks.keys import Rng
-from feedline.common.checks import Names, as_names, check, check_fields
+from feedline.common.checks import Names, as_names, check, check_fields, hints_of
 from feedline.ops import base, transform
 from feedline.ops.context import Context
 from feedline.ops.signature import signature
 from feedline.ops.snapshot import Watch
 from feedline.ops.sources.python import RowReader
 
-DECLARED: dict[str, type["Declared"]] = {}  # every subclass of `Source` and `Transform` so far, by `declared_name`
+DECLARED: dict[str, type["Declared"]] = {}  # every subclass of the published classes so far, by `declared_name`
+
+
+def is_bundled(kind: type) -> bool:
+    """Whether a class comes with feedline, as those of `feedline.audio` do, so that any worker can import it."""
+    return kind.__module__.startswith("feedline.")
 
 
 def declared_name(kind: type) -> str:
-    """How pipeline files name a class from outside. The module keeps it apart from the classes of others."""
-    return f"{kind.__module__}:{kind.__qualname__}"
+    """How pipeline files name a class. The module, for a bundled class the public one, keeps it apart from others."""
+    module = ".".join(kind.__module__.split(".")[:2]) if is_bundled(kind) else kind.__module__
+    return f"{module}:{kind.__qualname__}"
+
+
+def import_bundled(module: str) -> None:
+    """Define the classes of a module that a pipeline file names, if it is one that `import feedline` leaves out."""
+    if module in ("feedline.audio", "feedline.video"):
+        importlib.import_module(module)
+
+
+def _is_string_enum(hint: Any) -> bool:
+    return isinstance(hint, enum.EnumMeta) and issubclass(hint, str)
 
 
 @dataclass_transform(eq_default=False)
@@ -52,6 +70,11 @@ class Declared:
         kind = type(self)
         if missing := [name for name in self._required if getattr(kind, name).__module__ == __name__]:
             raise TypeError(f"{kind.__name__} must define {' and '.join(f'{name}()' for name in missing)}.")
+        for name, value in self._given().items():
+            if type(value) is str and _is_string_enum(hint := hints_of(kind)[name]):
+                if value not in (known := [member.value for member in hint]):
+                    raise ValueError(f"{kind.__name__}: {name} must be a {hint.__name__} or in {known}, got {value!r}.")
+                setattr(self, name, hint(value))
         check_fields(self)
         self.prepare()
         vars(self)["_frozen"] = True
@@ -70,8 +93,13 @@ class Declared:
         The attributes that it sets are pickled for the workers. None can be set afterwards.
         """
 
-    def _arguments(self) -> dict[str, Any]:
+    def _given(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.init}  # type: ignore[arg-type]
+
+    def _arguments(self) -> dict[str, Any]:
+        """The arguments as a pipeline file holds them."""
+        hints = hints_of(type(self))
+        return {name: one.value if _is_string_enum(hints[name]) else one for name, one in self._given().items()}
 
     def _fingerprint(self) -> str:
         """A hash of the arguments that is the same in every process."""
@@ -85,7 +113,7 @@ class Declared:
                 return list(map(stable, value))
             return transform.function_name(value) if callable(value) else value
 
-        return signature({name: stable(value) for name, value in self._arguments().items()})
+        return signature({name: stable(value) for name, value in self._given().items()})
 
 
 class Transform(Declared):
@@ -95,7 +123,10 @@ class Transform(Declared):
     pipeline files. So `apply` must depend on nothing but the fields, its inputs and `rng`.
 
     Set `random = False` in one that never draws, so that its results can be cached. `cost` is a guess at the seconds
-    per row, and only decides whether a pipeline is worth worker processes.
+    per row, and only decides whether a pipeline is worth worker processes. `keeps_columns = True` promises as many
+    results as inputs, which lets it leave the process of a plain function later in its map. `gives_rgb = True`
+    promises uint8 RGB images or clips, which lets a later `Normalize` run once they have crossed processes. `prepare`
+    may set all four.
 
     >>> class Scale(Transform):
     ...     factor: float = 2.0
@@ -106,8 +137,10 @@ class Transform(Declared):
     [3.0, 6.0]
     """
 
-    random: ClassVar[bool] = True
-    cost: ClassVar[float] = 1e-4
+    random = True
+    cost = 1e-4
+    keeps_columns = False
+    gives_rgb = False
     _required = ("apply",)
 
     def apply(self, *args: Any, **kwargs: Any) -> Any:
@@ -116,6 +149,13 @@ class Transform(Declared):
         The values are one row's, as read-only arrays, and `rng` is that row's `Rng`.
         """
         raise NotImplementedError
+
+    def preview_image(self, value: np.ndarray) -> np.ndarray:
+        """How `preview` draws its first output: return an image, or a stack of frames for a strip.
+
+        Define it for values that are no images. It gets the column as the later ops of the pipeline have left it.
+        """
+        return value
 
     def __call__(self, *inputs: Any) -> Any:
         return self._as_transform()(*inputs)
@@ -156,7 +196,7 @@ class Source(Declared):
     def close(self, resource: Any, /) -> None:
         """Free what `open` returned, when the pipeline stops. By default this calls its `close` method.
 
-        No `read` is using the resource by then, but the call may come on another thread than `open` did.
+        No `read` is using the resource by then, and the call comes on the thread that called `open`.
         """
         if hasattr(resource, "close"):
             resource.close()
@@ -173,6 +213,35 @@ class Source(Declared):
         return ""
 
 
+class FileReader(Declared):
+    """The base class for formats in which each file makes a row, or a few. `PerFileDataset` finds the files.
+
+    Declare the arguments as annotated fields, set `extensions`, such as `(".ply",)`, and define `columns` and `read`.
+    `rows_per_file` is 1 unless it is set. `cost` and `gives_rgb` are as in a `Transform`. `prepare` may set all four.
+    """
+
+    extensions = tuple[str, ...]()
+    rows_per_file = 1
+    cost = 1e-3
+    gives_rgb = False
+    _required = ("columns", "read")
+
+    def columns(self) -> Sequence[str]:
+        """The names of the values that `read` gives."""
+        raise NotImplementedError
+
+    def read(self, file: BinaryIO, part: int, row: Mapping[str, Any], rng: Rng, /) -> Any:
+        """A value, or a tuple with one per column. `file` can seek, and is closed afterwards.
+
+        `part` counts the file's rows from 0, and `row` has the other columns, such as its label.
+        """
+        raise NotImplementedError
+
+    def preview_image(self, value: np.ndarray) -> np.ndarray:
+        """How `preview` draws the first column, as in a `Transform`."""
+        return value
+
+
 def _read_only(value: Any) -> Any:
     """Arrays may be shared with other rows, a cache or another process."""
     if isinstance(value, dict):
@@ -186,11 +255,9 @@ def _read_only(value: Any) -> Any:
 class ExternalTransform(transform.Transform):
     """Runs a `Transform` from outside among the built-in ones."""
 
-    keeps_columns = False
-
     def __init__(self, declared: Transform) -> None:
-        self.declared = declared
-        vars(self).update(random=declared.random, cost=declared.cost)
+        self.declared, self.gives_rgb = declared, declared.gives_rgb
+        vars(self).update(random=declared.random, cost=declared.cost, keeps_columns=declared.keeps_columns)
 
     @property
     def name(self) -> str:
@@ -204,13 +271,15 @@ class ExternalTransform(transform.Transform):
         return f"{self.name}({self._fingerprint})"
 
     def functions(self) -> list[Any]:
-        return [self.declared]
+        return [] if is_bundled(type(self.declared)) else [self.declared]
 
     def apply(self, *args: Any) -> Any:
         rng: Rng = args[-1]
         result = self.declared.apply(*map(_read_only, args[:-1]), rng)
         if rng.used and not self.random:
             raise ValueError("it draws random numbers, and its class says random = False.")
+        if self.keeps_columns and (count := len(result) if isinstance(result, tuple) else 1) != len(args) - 1:
+            raise ValueError(f"it gave {count} values for {len(args) - 1}, and its class says keeps_columns = True.")
         return transform.taken(result)
 
 

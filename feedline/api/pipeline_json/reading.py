@@ -13,7 +13,7 @@ from feedline.api.pipeline_json.tags import untagged
 from feedline.api.pipeline_json.writing import op_type
 from feedline.common import settings
 from feedline.common.checks import Count, check, hints_of
-from feedline.ops.extensions import DECLARED
+from feedline.ops.extensions import DECLARED, import_bundled
 from feedline.ops.ordering.samplers import BaseSampler
 from feedline.ops.transform import REGISTRY
 
@@ -166,6 +166,7 @@ class Builder:
         A script's classes are in `__main__`, and in another module once it is imported, so there any module will do.
         """
         module, _, short = str(name).rpartition(":")
+        import_bundled(module)
         namesakes = [one for one in DECLARED.values() if one.__qualname__ == short]
         moved = [one for one in namesakes if {module, one.__module__} & {"__main__", "__mp_main__"}]
         found = [DECLARED[name]] if name in DECLARED else moved
