@@ -10,3 +10,9 @@
 | `index`, `copies` | indexes of data files and unpacked copies of them, in the cache folder |
 | `staging` | new files, which appear only when all are whole |
 """
+
+from feedline.storage.paths import File, Location, Paths, find_files, locate
+from feedline.storage.reading import open_file
+from feedline.storage.requests import concurrently
+
+__all__ = ["File", "Location", "Paths", "concurrently", "find_files", "locate", "open_file"]

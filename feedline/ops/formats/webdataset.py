@@ -61,6 +61,12 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 }
 
 
+def member_value(extension: str, data: bytes) -> Any:
+    """A member as the value that its column has."""
+    decode = _DECODERS.get(extension.lower().rpartition(".")[2])
+    return np.frombuffer(data, np.uint8) if decode is None else values.as_value(decode(data))
+
+
 class Shards(SpanSource):
     """A row's span covers all its members. A column is named by the first of its extensions, as in "jpg;png"."""
 
@@ -122,9 +128,19 @@ class Shards(SpanSource):
             self.fields[name] = options
         require_known(list(self.defaults), self.columns(), "defaults", "the columns are")
 
-    def origin(self, record: int) -> str:
+    def key(self, record: int) -> str:
         number, row = self.where_is(record)
-        return f"{text_at(self.catalog.indexes[number], 'keys', row)} in {super().origin(record)}"
+        return text_at(self.catalog.indexes[number], "keys", row)
+
+    def origin(self, record: int) -> str:
+        return f"{self.key(record)} in {super().origin(record)}"
+
+    def members(self, record: int) -> dict[str, tuple[File, int, int]]:
+        """Where a row's members lie, by extension: the (unpacked) file, the offset and the size."""
+        number, row = self.where_is(record)
+        file, start = self._plain(self.catalog.files[number]), int(self.catalog.indexes[number]["spans"][row, 0, 0])
+        spans = self._members(number, row)
+        return {name: (file, start + span[0], span[1]) for name, span in spans.items() if name != KEY}
 
     def _members(self, number: int, row: int) -> dict[str, Any]:
         """A row's spans by extension, and its key."""
