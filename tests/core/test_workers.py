@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import multiprocessing
 import os
 import signal
 import socket
@@ -102,6 +103,23 @@ def test_a_worker_neither_uses_the_trainers_socket_nor_keeps_it_open():
         mine.close()
         theirs.settimeout(60)
         assert theirs.recv(1) == b""
+
+
+@pytest.mark.parametrize("kind", ["Queue", "SimpleQueue", "Pipe", "Manager"])
+def test_a_worker_reaches_the_trainer_through_multiprocessing(kind):
+    with contextlib.ExitStack() as stack:
+        if kind == "Pipe":
+            get, put = map(getattr, multiprocessing.Pipe(), ("recv", "send"))
+        else:
+            maker = stack.enter_context(multiprocessing.Manager()) if kind == "Manager" else multiprocessing
+            queue = maker.SimpleQueue() if kind == "SimpleQueue" else maker.Queue()
+            get, put = queue.get, queue.put
+        put(-1)
+        assert get() == -1  # this process has used it, and has a thread or a connection for it
+        for _ in range(2):
+            told = numbers(20).map(lambda x: put(int(x)) or x, num_parallel_workers=2, python_multiprocessing=True)
+            assert firsts(told) == [*range(20)]
+            assert sorted(get() for _ in range(20)) == [*range(20)]
 
 
 def test_what_a_worker_logs_reaches_the_trainer(workers, capsys):

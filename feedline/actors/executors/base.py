@@ -5,11 +5,23 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from feedline.actors.job import Handle, Position, Report
+from feedline.actors.plan.placement import Stage
 from feedline.actors.plan.plan import Plan
 from feedline.actors.runner import Activity
 from feedline.actors.scheduler.tickets import Task
+from feedline.common.errors import OpError, warn_once
 
 DEPTH = 2  # tasks per replica: one running, and one queued so that it never waits for the scheduler
+
+
+def do_without_workers(stage: Stage, cause: BaseException, has_worked: bool = False) -> None:
+    """No worker starts. That is an error, unless threads can do the stage's work and have not yet handed it over."""
+    problem = f"No worker could start for {stage.title}: {cause}"
+    if has_worked or not stage.warm_start:
+        if isinstance(cause, OpError):
+            raise cause
+        raise OpError(problem) from cause
+    warn_once(f"{problem} It stays on threads of this process.")
 
 
 class Listener(Protocol):

@@ -3,13 +3,13 @@
 import time
 from typing import Any
 
-from feedline.actors.executors.base import Executor, Listener
+from feedline.actors.executors.base import Executor, Listener, do_without_workers
 from feedline.actors.executors.ray import cluster
 from feedline.actors.executors.threads import ThreadExecutor
 from feedline.actors.plan.placement import Stage
 from feedline.actors.runner import Activity
 from feedline.actors.scheduler.tickets import Task
-from feedline.common.errors import OpError, warn_once
+from feedline.common.errors import OpError
 
 _HEAD_START = 2.0  # seconds
 
@@ -27,10 +27,7 @@ class Executors:
         try:
             workers = self._with_workers(stage)
         except (OpError, OSError) as error:
-            problem = f"No worker could start for {stage.title}: {error}"
-            if not stage.warm_start:
-                raise error if isinstance(error, OpError) else OpError(problem) from error.__cause__
-            warn_once(f"{problem} It stays on threads of this process.")
+            do_without_workers(stage, error)
             return ThreadExecutor(stage, self._listener)
         if stage.warm_start:
             return WarmStart(ThreadExecutor(stage, self._listener), workers, 0 if stage.on_ray else _HEAD_START)

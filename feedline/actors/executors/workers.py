@@ -8,18 +8,17 @@ from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
-from feedline.actors.executors.base import DEPTH, Listener
+from feedline.actors.executors.base import DEPTH, Listener, do_without_workers
 from feedline.actors.job import Handle, Lost, Position, Report
 from feedline.actors.plan.placement import Stage
 from feedline.actors.runner import Activity
 from feedline.actors.scheduler.tickets import Task
-from feedline.common.errors import OpError, warn_once
+from feedline.common.errors import OpError
 
 log = logging.getLogger("feedline")
 
 _OVERDUE = 0.5  # seconds after which a worker with a task is asked how it is doing
 _START_TIMEOUTS = 8  # node timeouts that a stage waits for its first worker, which may import much
-_MOST_FAILED_STARTS = 12
 
 
 class WorkerDied(Exception):
@@ -87,6 +86,8 @@ class WorkerExecutor(Generic[ReplicaT]):
     to the scheduler and another takes its place. The last one that works stays until its successor is ready.
     """
 
+    most_failed_starts = 12  # in a row, beyond one for each replica
+
     def __init__(self, stage: Stage, listener: Listener) -> None:
         self._stage, self._listener, self._wanted = stage, listener, stage.replicas
         self._replicas: dict[ReplicaT, None] = {}
@@ -148,7 +149,7 @@ class WorkerExecutor(Generic[ReplicaT]):
             replica.confirm_start()
         except WorkerDied as death:
             self._failed_starts += 1
-            if self._failed_starts > _MOST_FAILED_STARTS + len(self._replicas):
+            if self._failed_starts > self.most_failed_starts + len(self._replicas):
                 self.give_up(death)
             return self._lose(replica)
         replica.ready, self._has_worked, self._failed_starts = True, True, 0
@@ -159,11 +160,7 @@ class WorkerExecutor(Generic[ReplicaT]):
                 self._dismiss(other)
 
     def give_up(self, cause: BaseException) -> None:
-        """No worker starts. That is an error, unless threads are doing the stage's work."""
-        problem = f"No worker could start for {self._stage.title}: {cause}"
-        if self._has_worked or not self._stage.warm_start:
-            raise OpError(problem) from cause
-        warn_once(f"{problem} It stays on threads of this process.")
+        do_without_workers(self._stage, cause, self._has_worked)
         self.close()
 
     def _file(self, replica: ReplicaT) -> None:

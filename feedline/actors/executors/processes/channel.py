@@ -13,7 +13,7 @@ import numpy as np
 from feedline.blocks.packed import Packed, unpacked
 from feedline.blocks.shared import SharedFile
 
-ARENA = 256 << 20  # bytes for each direction
+ARENA = 1 << 30  # bytes for each direction
 _SMALL = 16 << 10  # a message up to this size goes through the socket
 
 _sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()

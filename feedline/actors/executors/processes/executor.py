@@ -15,7 +15,7 @@ import psutil
 from feedline.actors.executors.base import Listener
 from feedline.actors.executors.processes import fork_server
 from feedline.actors.executors.processes.channel import ARENA, Channel, socket_pair
-from feedline.actors.executors.processes.fork_server import ForkServer
+from feedline.actors.executors.processes.fork_server import Starter
 from feedline.actors.executors.processes.worker import Request, Shipment
 from feedline.actors.executors.surroundings import Surroundings
 from feedline.actors.executors.workers import Replica, WorkerDied, WorkerExecutor
@@ -34,11 +34,12 @@ class ProcessReplica(Replica):
     A finished block lies in the worker's arena, which this process has mapped, so it outlives the worker.
     """
 
-    def __init__(self, title: str, server: ForkServer, files: Sequence[SharedFile]) -> None:
-        super().__init__(None)
+    def __init__(self, title: str, number: int, server: Starter, files: Sequence[SharedFile]) -> None:
+        super().__init__(number)
         self._title, self.started, self.ended = title, Future(), threading.Event()
         self._process: psutil.Process | None = None
         self._position: Position | None = None
+        self._ending = "its process ended."
         self._outbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         # The futures that await each kind of answer, in order. Only the sending thread adds to them.
         self._results, self._probes = collections.deque([self.started]), collections.deque[Future[Any]]()
@@ -48,7 +49,10 @@ class ProcessReplica(Replica):
 
         def start() -> None:
             with theirs:
-                server.start_worker([theirs.fileno(), *(file.descriptor for file in (arena, *files))])
+                try:
+                    server.start_worker(number, [theirs.fileno(), *(file.descriptor for file in (arena, *files))])
+                except Exception as error:
+                    self._ending = f"{type(error).__name__}: {error}"
 
         self._outbox.put(start)
         self._receiver = threading.Thread(target=self._receive, name="feedline-receiver", daemon=True)
@@ -100,7 +104,7 @@ class ProcessReplica(Replica):
                 self._take(self._channel.receive())
         self.ended.set()  # a task that is sent from now on is noticed at the executor's next tick
         while self._results:
-            self._results.popleft().set_exception(WorkerDied("its process ended."))
+            self._results.popleft().set_exception(WorkerDied(self._ending))
 
     def _take(self, data: memoryview) -> None:
         try:
@@ -139,7 +143,7 @@ class ProcessExecutor(WorkerExecutor[ProcessReplica]):
         self.cores, plan = usable_cores(), listener.plan
         self._shipment = Shipment([node.replace(inputs=()) for node in stage.computing], plan.seed, plan.settings, None)
         self._files: list[SharedFile] = []
-        self._forked: Future[ForkServer] | None = None
+        self._forked: Future[Starter] | None = None
         self._released: list[ProcessReplica] = []
         if stage.outside_code or (packed := self._packed()) is None:
             self._forked = Future()
@@ -155,10 +159,10 @@ class ProcessExecutor(WorkerExecutor[ProcessReplica]):
         except (pickle.PicklingError, TypeError, AttributeError):
             return None
 
-    def _fork(self) -> ForkServer:
-        return fork_server.forked(lambda files: self._shipment)
+    def _fork(self) -> Starter:
+        return fork_server.forked(lambda number, files: self._shipment)
 
-    def _server(self) -> ForkServer | None:
+    def _server(self) -> Starter | None:
         """None while the trainer's thread has yet to fork a new one."""
         if self._forked is None:
             return fork_server.spawned()
@@ -168,12 +172,12 @@ class ProcessExecutor(WorkerExecutor[ProcessReplica]):
         return self._forked.result() if self._forked.done() else None
 
     def places(self) -> Sequence[Hashable]:
-        return [None] * self._local_count(self.cores)
+        return range(self._local_count(self.cores))
 
     def start_replica(self, place: Any) -> ProcessReplica | None:
         try:
             server = None if self._closed else self._server()
-            return None if server is None else ProcessReplica(self._stage.title, server, self._files)
+            return None if server is None else ProcessReplica(self._stage.title, place, server, self._files)
         except OSError as error:
             if not self._replicas:  # otherwise the system allows no more, and those that there are will do
                 self.give_up(error)

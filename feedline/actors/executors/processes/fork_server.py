@@ -21,15 +21,31 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from feedline.actors.executors.processes import inheritance, worker
 from feedline.actors.executors.processes.channel import socket_pair
 
 GRACE = 3.0  # seconds that workers get to close their kernels
 _MOST_FILES = 250  # in one request
+_REQUEST = 4  # bytes, which hold the worker's number
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _MAIN = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
+
+
+class Starter(Protocol):
+    """Whatever starts a stage's worker processes."""
+
+    @property
+    def alive(self) -> bool: ...
+
+    def start_worker(self, number: int, descriptors: Sequence[int]) -> None:
+        """Have a process call `worker.main`. `number` tells it from the stage's other workers."""
+
+    def kill(self) -> None:
+        """End it, with all its workers."""
+
+    def close(self) -> None: ...
 
 
 class ForkServer:
@@ -49,15 +65,14 @@ class ForkServer:
     def alive(self) -> bool:
         return not self._ended.is_set()
 
-    def start_worker(self, descriptors: Sequence[int]) -> None:
+    def start_worker(self, number: int, descriptors: Sequence[int]) -> None:
         """Have it fork a worker, which gets the descriptors. If it is dead, they are closed unread."""
         try:
-            socket.send_fds(self._control, [b"."], descriptors)
+            socket.send_fds(self._control, [number.to_bytes(_REQUEST)], descriptors)
         except OSError:
             self._ended.wait(1)
 
     def kill(self) -> None:
-        """End it, with all its workers."""
         if self.alive:
             for kill in (os.killpg, os.kill):  # it may not have come as far as to lead a group
                 with contextlib.suppress(ProcessLookupError):
@@ -89,7 +104,7 @@ def main() -> None:
     _serve(socket.socket(fileno=os.dup(0)), worker.load_shipment)
 
 
-def forked(load: worker.Load) -> ForkServer:
+def forked(load: worker.Load, keep_connections: bool = False) -> ForkServer:
     """Call it on the trainer's thread, which then cannot be in the middle of anything that a fork would break."""
     mine, theirs = socket_pair()
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -97,29 +112,36 @@ def forked(load: worker.Load) -> ForkServer:
             stream.flush()  # or the fork would write the same text again
     with theirs, theirs.dup() as inherited:
         if not (pid := os.fork()):
-            _serve(inherited, load)
+            _serve(inherited, load, keep_connections)
     server = ForkServer(pid, mine)
     multiprocessing.connection.wait([mine], GRACE)  # until then it shares the positions of the trainer's files
     return server
 
 
-def _serve(control: socket.socket, load: worker.Load) -> NoReturn:
+def _serve(control: socket.socket, load: worker.Load, keep_connections: bool = False) -> NoReturn:
     try:
         trainer, context = os.getppid(), multiprocessing.get_context("fork")
-        inheritance.detach_from_trainer(keep=control.fileno())
+        inheritance.detach_from_trainer(control.fileno(), keep_connections)
         control.send(b".")
         while os.getppid() == trainer:
             multiprocessing.active_children()  # this reaps those that have ended
             if multiprocessing.connection.wait([control], 0.5):
-                request, descriptors, _, _ = socket.recv_fds(control, 1, _MOST_FILES)
+                request, descriptors, _, _ = socket.recv_fds(control, _REQUEST, _MOST_FILES)
                 if not request:
                     break
+                arguments = control, int.from_bytes(request), descriptors, load
                 with contextlib.suppress(OSError):  # the trainer sees that this worker's socket has closed
-                    context.Process(target=worker.main, args=(control, descriptors, load), name="feedline").start()
+                    context.Process(target=_work, args=arguments, name="feedline").start()
                 for descriptor in descriptors:
                     os.close(descriptor)
     finally:
         _end_group()
+
+
+def _work(control: socket.socket, number: int, descriptors: Sequence[int], load: worker.Load) -> None:
+    control.close()
+    inheritance.take_own_file_positions()
+    worker.main(number, descriptors, load)
 
 
 def _end_group() -> NoReturn:

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import gc
 import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import stat
@@ -13,7 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 CLOSED_ERRORS = (errno.EBADF, errno.ENOTSOCK)
-CLOSED_ADVICE = "A worker cannot use a socket or pipe of the trainer's process. Connect on first use in the worker."
+CLOSED_ADVICE = (
+    "A worker cannot use a socket or pipe of the trainer's process, other than those of multiprocessing. "
+    "Connect on first use in the worker."
+)
 
 
 def _descriptors() -> Iterator[tuple[int, int]]:
@@ -47,8 +51,21 @@ def take_own_file_positions() -> None:
                 _disable(number)
 
 
-def detach_from_trainer(keep: int) -> None:
-    """The first thing that a fork server does. `keep` is its own socket."""
+def _made_for_sharing() -> set[int]:
+    """The descriptors behind the queues, pipes and shared memory of `multiprocessing`.
+
+    Asking who refers to a class finds its instances without writing to any other object, so it copies no page.
+    """
+    kind = multiprocessing.connection.Connection
+    found = {one.fileno() for one in gc.get_referrers(kind) if type(one) is kind and not one.closed}
+    if (tracking := sys.modules.get("multiprocessing.resource_tracker")) is not None:
+        found.add(tracking._resource_tracker._fd)
+    return found
+
+
+def detach_from_trainer(own_socket: int, keep_connections: bool) -> None:
+    """The first thing that a fork server does. With `keep_connections`, every socket and pipe stays usable."""
+    keep = None if keep_connections else {own_socket, *_made_for_sharing()}
     gc.freeze()  # no finalizer of the trainer's runs here, and collections copy none of its pages
     os.setpgid(0, 0)  # Ctrl-C, and a notebook's stop button, signal the trainer's whole group
     signal.set_wakeup_fd(-1)
@@ -58,7 +75,7 @@ def detach_from_trainer(keep: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     multiprocessing.current_process().daemon = False  # a daemon may have no children
     for number, mode in list(_descriptors()):
-        if number != keep and (stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode)):
+        if keep is not None and number not in keep and (stat.S_ISSOCK(mode) or stat.S_ISFIFO(mode)):
             _disable(number)  # its other end would get mixed-up messages, and would never see it closed
     take_own_file_positions()
 

@@ -49,10 +49,10 @@ class Request(NamedTuple):
     traced: bool
 
 
-Load = Callable[[Sequence[SharedFile]], Shipment]
+Load = Callable[[int, Sequence[SharedFile]], Shipment]  # it gets the worker's number, and the files that were sent
 
 
-def load_shipment(files: Sequence[SharedFile]) -> Shipment:
+def load_shipment(number: int, files: Sequence[SharedFile]) -> Shipment:
     """The first file holds it, so all the stage's workers share one copy of its indexes."""
     shipment: Shipment = unpacked(files[0].map(), files[1:])
     assert shipment.surroundings is not None
@@ -64,7 +64,7 @@ class _Worker:
     def __init__(self, channel: Channel, shipment: Shipment) -> None:
         self._channel = channel
         self._actor = OpActor(Runner(shipment.nodes, shipment.seed, shipment.settings, own_process=True), copied)
-        self._holds_resources = any(node.op.holds_resources for node in shipment.nodes)
+        self._ends_tidily = any(node.op.holds_resources or node.op.user_code for node in shipment.nodes)
         self._requests: queue.SimpleQueue[Request | str | None] = queue.SimpleQueue()  # a str is why one is unreadable
         self._copies = inheritance.CopyMeter()
         self._measured, self._pause = time.monotonic(), _FIRST_MEASUREMENT
@@ -77,7 +77,7 @@ class _Worker:
             while True:
                 self._take(self._channel.receive())
         except (EOFError, OSError):
-            if self._holds_resources:
+            if self._ends_tidily:
                 self._actor.cancel()
                 self._requests.put(None)
                 time.sleep(_LAST_ROW)
@@ -123,11 +123,13 @@ class _Worker:
             self._measured, self._pause = time.monotonic(), 2 * self._pause
 
 
-def main(control: socket.socket, descriptors: Sequence[int], load: Load) -> None:
-    """`descriptors` are its socket, its arena, and the files for `load`. `control` is the fork server's own socket."""
+def main(number: int, descriptors: Sequence[int], load: Load) -> None:
+    """The target of a `multiprocessing.Process`. `descriptors` are its socket, its arena, and the files for `load`.
+
+    It returns once the trainer has hung up, so that `multiprocessing` flushes the queues that user code has put to.
+    """
+    hung_up = False
     try:
-        control.close()
-        inheritance.take_own_file_positions()
         inheritance.use_one_thread()
         prepare_process()
         for descriptor in descriptors:
@@ -136,14 +138,16 @@ def main(control: socket.socket, descriptors: Sequence[int], load: Load) -> None
         arena, *files = map(SharedFile, descriptors[1:])
         channel = Channel(end, arena, 1)
         try:
-            worker = _Worker(channel, load(files))
+            worker = _Worker(channel, load(number, files))
         except Exception as error:
             return channel.send(Packed(("failed", f"it cannot be loaded: {error!r}.")))
         worker.work()
+        hung_up = True
     except Exception:
         traceback.print_exc()
     finally:
         try:
             sys.stdout.flush()
         finally:
-            os._exit(0)
+            if not hung_up:
+                os._exit(0)
