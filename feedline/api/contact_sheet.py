@@ -1,8 +1,8 @@
-"""A contact sheet of a pipeline's first images, with their boxes and labels."""
+"""A contact sheet of a pipeline's first images, clips or sounds, with their boxes and labels."""
 
 import colorsys
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ _SMALLEST_UNNAMED = 8  # a smaller matrix is not taken for an image unless its n
 _SMALLEST_FILE = 64
 _IMAGE_WORDS = ("image", "img", "jpg", "jpeg", "png", "pixel")
 _LABEL_WORDS = ("label", "category", "class", "cls", "caption", "target")
+_TEXT_WORDS = ("text", "txt", "sentence", "transcript")  # what captions a sound or a clip that has no label
+_STRIP = 6  # the most frames that are drawn of a clip
 _PAPER, _INK, _GAP, _CAPTION = (255, 255, 255), (32, 32, 32), 8, 18
 
 
@@ -101,6 +103,15 @@ def _picture(value: Any, normalize: Any) -> Image.Image:
     return Image.fromarray(np.broadcast_to(_as_bytes(pixels, undo), (*pixels.shape[:2], 3)).copy())
 
 
+def _strip(frames: list[Image.Image]) -> Image.Image:
+    """Frames of one size side by side."""
+    step = frames[0].width + _GAP // 4
+    strip = Image.new("RGB", (len(frames) * step - _GAP // 4, frames[0].height), _PAPER)
+    for index, frame in enumerate(frames):
+        strip.paste(frame, (index * step, 0))
+    return strip
+
+
 def _corners(boxes: np.ndarray, box_format: str, size: tuple[int, int]) -> np.ndarray:
     """Left, top, right and bottom as fractions of the image."""
     boxes = boxes[:, :4].astype(np.float64)
@@ -131,6 +142,7 @@ class Sheet:
     box_format: str
     classes: Mapping[float, str]
     normalizers: Mapping[str, Any]  # by column
+    drawers: Mapping[str, Callable[[np.ndarray], np.ndarray]]  # by column: what makes an image or frames of a value
 
     def __post_init__(self) -> None:
         self.font = ImageFont.load_default(12)
@@ -140,9 +152,9 @@ class Sheet:
             for name in (self.image_column, self.box_column, self.label_column):
                 if name is not None and name not in row:
                     raise ValueError(f'preview: there is no column "{name}", only {", ".join(row)}.')
-            self.image_column = self.image_column or _find_image(row)
-            image = row[self.image_column]
-            yield from self._singles(_apart(row, len(image))) if _is_stack(image) else [row]
+            self.image_column = self.image_column or next(filter(self.drawers.get, row), None) or _find_image(row)
+            several = _is_stack(image := row[self.image_column]) and self.image_column not in self.drawers
+            yield from self._singles(_apart(row, len(image))) if several else [row]
 
     def _boxes(self, row: Row) -> np.ndarray | None:
         for name in [self.box_column] if self.box_column else _named(row, ["box"]):
@@ -156,7 +168,7 @@ class Sheet:
     def _labels(self, row: Row) -> np.ndarray | None:
         if self.label_column:
             return np.asarray(row[self.label_column])
-        named = [row[name] for name in _named(row, _LABEL_WORDS)]
+        named = [row[name] for name in _named(row, _LABEL_WORDS + _TEXT_WORDS * bool(self.drawers))]
         masks = [one.squeeze().ndim > 1 or (_is_file(one) and one.size > _SMALLEST_FILE) for one in named]
         return next((one for one, mask in zip(named, masks) if not mask), None)
 
@@ -195,35 +207,49 @@ class Sheet:
                 pen.rectangle((x, y, x + width, y + 13), fill=colour)
                 pen.text((x + 2, y - 1), text, fill=_INK, font=self.font)
 
+    def _scaled(self, whole: Image.Image) -> Image.Image:
+        scale = self.size / max(whole.size)
+        width, height = (max(1, round(side * scale)) for side in whole.size)
+        return whole.resize((width, height), Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS)
+
+    def _frames(self, column: str, value: Any) -> list[Image.Image]:
+        """One image, or some evenly spaced frames of a clip."""
+        frames = [value := self.drawers[column](value) if column in self.drawers else value]
+        if np.ndim(value) == 4 and len(value):
+            if value.shape[1] not in _CHANNELS and value.shape[3] not in _CHANNELS:  # the channels come before time
+                value = np.moveaxis(value, 0, -1)
+            frames = value[np.linspace(0, len(value) - 1, min(len(value), _STRIP)).round().astype(int)]
+        return [_picture(frame, self.normalizers.get(column)) for frame in frames]
+
     def _cell(self, row: Row) -> tuple[Image.Image, str]:
         column = self.image_column or ""
         try:
-            whole = _picture(row[column], self.normalizers.get(column))
+            frames = self._frames(column, row[column])
         except (ValueError, RuntimeError) as error:
             raise ValueError(f'preview: cannot draw the column "{column}": {error}') from None
-        scale = self.size / max(whole.size)
-        width, height = (max(1, round(side * scale)) for side in whole.size)
-        picture = whole.resize((width, height), Image.Resampling.NEAREST if scale >= 2 else Image.Resampling.LANCZOS)
+        whole, picture = frames[0], self._scaled(frames[0])
         boxes, labels = self._boxes(row), self._labels(row)
         if boxes is not None:
             own = boxes[:, 4].tolist() if boxes.shape[1] > 4 else [None] * len(boxes)
             if labels is not None and labels.ndim and labels.size == len(boxes):
                 own, labels = labels.ravel().tolist(), None
             self._draw_boxes(picture, _corners(boxes, self.box_format, whole.size), own)
-        return picture, "" if labels is None else self._cut(self._caption(labels), self.size)
+        picture = _strip([picture, *map(self._scaled, frames[1:])])
+        return picture, "" if labels is None else self._cut(self._caption(labels), max(self.size, picture.width))
 
     def draw(self, rows: Iterable[Row], count: int) -> Image.Image:
         cells = [self._cell(row) for _, row in zip(range(count), self._singles(rows))]
         if not cells:
             raise ValueError("preview: the dataset has no rows.")
-        across = math.ceil(math.sqrt(len(cells)))
+        widest = max(self.size, *(picture.width for picture, _ in cells))
+        across = math.ceil(math.sqrt(len(cells) * self.size / widest))
         tallest = max(picture.height for picture, _ in cells)
-        width, height = self.size + _GAP, tallest + _GAP + _CAPTION * any(caption for _, caption in cells)
+        width, height = widest + _GAP, tallest + _GAP + _CAPTION * any(caption for _, caption in cells)
         sheet = Image.new("RGB", (_GAP + across * width, _GAP + -(-len(cells) // across) * height), _PAPER)
         pen = ImageDraw.Draw(sheet)
         for index, (picture, caption) in enumerate(cells):
             x, y = _GAP + index % across * width, _GAP + index // across * height
             top = y + (tallest - picture.height) // 2
-            sheet.paste(picture, (x + (self.size - picture.width) // 2, top))
-            pen.text((x + self.size / 2, top + picture.height + 2), caption, fill=_INK, font=self.font, anchor="ma")
+            sheet.paste(picture, (x + (widest - picture.width) // 2, top))
+            pen.text((x + widest / 2, top + picture.height + 2), caption, fill=_INK, font=self.font, anchor="ma")
         return sheet

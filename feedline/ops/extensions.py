@@ -124,9 +124,8 @@ class Transform(Declared):
 
     Set `random = False` in one that never draws, so that its results can be cached. `cost` is a guess at the seconds
     per row, and only decides whether a pipeline is worth worker processes. `keeps_columns = True` promises as many
-    results as inputs, which lets it leave the process of a plain function later in its map. `gives_rgb = True`
-    promises uint8 RGB images or clips, which lets a later `Normalize` run once they have crossed processes. `prepare`
-    may set all four.
+    results as inputs, which lets it leave the process of a plain function later in its map. `prepare` may set all
+    three.
 
     >>> class Scale(Transform):
     ...     factor: float = 2.0
@@ -140,7 +139,6 @@ class Transform(Declared):
     random = True
     cost = 1e-4
     keeps_columns = False
-    gives_rgb = False
     _required = ("apply",)
 
     def apply(self, *args: Any, **kwargs: Any) -> Any:
@@ -217,13 +215,12 @@ class FileReader(Declared):
     """The base class for formats in which each file makes a row, or a few. `PerFileDataset` finds the files.
 
     Declare the arguments as annotated fields, set `extensions`, such as `(".ply",)`, and define `columns` and `read`.
-    `rows_per_file` is 1 unless it is set. `cost` and `gives_rgb` are as in a `Transform`. `prepare` may set all four.
+    `rows_per_file` is 1 unless it is set. `cost` is a guess at the seconds per row. `prepare` may set all three.
     """
 
     extensions = tuple[str, ...]()
     rows_per_file = 1
     cost = 1e-3
-    gives_rgb = False
     _required = ("columns", "read")
 
     def columns(self) -> Sequence[str]:
@@ -256,7 +253,7 @@ class ExternalTransform(transform.Transform):
     """Runs a `Transform` from outside among the built-in ones."""
 
     def __init__(self, declared: Transform) -> None:
-        self.declared, self.gives_rgb = declared, declared.gives_rgb
+        self.declared = declared
         vars(self).update(random=declared.random, cost=declared.cost, keeps_columns=declared.keeps_columns)
 
     @property

@@ -1,0 +1,1 @@
+"""The op of `PerFileDataset`, and the lists of files that it reads."""
