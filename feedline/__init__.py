@@ -3,14 +3,16 @@
 import importlib
 from typing import Any
 
-from feedline import config, extend, mindrecord, text, transforms, vision
+from feedline import callback, config, debug, engine, extend, mindrecord, samplers, text, transforms, utils, vision
 from feedline.api.cache import DatasetCache
 from feedline.api.combined import mix, zip
 from feedline.api.dataset import Dataset
 from feedline.api.pipeline_json.functions import compare, deserialize, serialize, show
+from feedline.api.results import BatchDataset, RepeatDataset
 from feedline.api.sources.annotated import CocoDataset, ManifestDataset, VOCDataset
 from feedline.api.sources.image_folder import ImageFolderDataset
 from feedline.api.sources.mind import MindDataset
+from feedline.api.sources.public import CelebADataset, CityscapesDataset, CLUEDataset
 from feedline.api.sources.python import (
     FakeImageDataset,
     GeneratorDataset,
@@ -18,7 +20,7 @@ from feedline.api.sources.python import (
     PaddedDataset,
     RandomDataset,
 )
-from feedline.api.sources.small_images import Cifar10Dataset, Cifar100Dataset, MnistDataset
+from feedline.api.sources.small_images import Cifar10Dataset, Cifar100Dataset, FashionMnistDataset, MnistDataset
 from feedline.api.sources.tables import ArrowDataset, ParquetDataset
 from feedline.api.sources.text_files import CSVDataset, JsonLinesDataset, TextFileDataset
 from feedline.api.sources.tfrecord import TFRecordDataset
@@ -29,9 +31,10 @@ from feedline.common.settings import ErrorSamplesMode
 from feedline.common.version import VERSION
 from feedline.loader.connection import connect
 from feedline.ops.batching.batch import BatchInfo
-from feedline.ops.callbacks import DSCallback
+from feedline.ops.callbacks import DSCallback, WaitedDSCallback
 from feedline.ops.ordering.samplers import (
     DistributedSampler,
+    IterSampler,
     PKSampler,
     RandomSampler,
     Sampler,
@@ -47,10 +50,14 @@ from feedline.profiling import Profile, profile
 __version__ = VERSION
 __all__ = [
     "ArrowDataset",
+    "BatchDataset",
     "BatchInfo",
+    "CLUEDataset",
     "CSVDataset",
+    "CelebADataset",
     "Cifar10Dataset",
     "Cifar100Dataset",
+    "CityscapesDataset",
     "CocoDataset",
     "DSCallback",
     "Dataset",
@@ -58,8 +65,10 @@ __all__ = [
     "DistributedSampler",
     "ErrorSamplesMode",
     "FakeImageDataset",
+    "FashionMnistDataset",
     "GeneratorDataset",
     "ImageFolderDataset",
+    "IterSampler",
     "JsonLinesDataset",
     "ManifestDataset",
     "MindDataset",
@@ -72,6 +81,7 @@ __all__ = [
     "Profile",
     "RandomDataset",
     "RandomSampler",
+    "RepeatDataset",
     "Sampler",
     "Schema",
     "SequentialSampler",
@@ -81,21 +91,27 @@ __all__ = [
     "TFRecordDataset",
     "TextFileDataset",
     "VOCDataset",
+    "WaitedDSCallback",
     "WebDataset",
     "WeightedRandomSampler",
+    "callback",
     "compare",
     "config",
     "connect",
+    "debug",
     "deserialize",
+    "engine",
     "extend",
     "mindrecord",
     "mix",
     "profile",
     "rng",
+    "samplers",
     "serialize",
     "show",
     "text",
     "transforms",
+    "utils",
     "vision",
     "zip",
 ]
@@ -103,6 +119,6 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """These modules load on first use, so that `import feedline` stays quick."""
-    if name in ("audio", "video"):
+    if name in ("audio", "dataloader", "mindspore", "video"):
         return importlib.import_module(f"feedline.{name}")
     raise AttributeError(f"module 'feedline' has no attribute {name!r}")

@@ -1,7 +1,10 @@
 """Settings. A pipeline reads them when an iterator is made. Each `set_x` has a `get_x`."""
 
+import json as _json
 import logging as _logging
+from pathlib import Path as _Path
 from typing import Annotated as _Annotated
+from typing import Any as _Any
 from typing import Literal as _Literal
 
 from feedline.blocks import keys as _keys
@@ -9,8 +12,10 @@ from feedline.common import checks as _checks
 from feedline.common import limits as _limits
 from feedline.common import settings as _settings
 from feedline.common.settings import ErrorSamplesMode as ErrorSamplesMode
+from feedline.ops import debugging as _debugging
 
 _Seconds = _Annotated[float, _checks.above(0)]
+_LARGEST_FILE = 1 << 20
 
 
 @_checks.checked
@@ -81,10 +86,12 @@ def get_memory_budget() -> int | None:
 
 
 @_checks.checked
-def set_debug_mode(debug_mode_flag: bool, debug_hook_list: list | None = None) -> None:
-    """Run every op in this process, one thread each, with no kernels fused, and print the plan of each iterator."""
-    if debug_hook_list:
-        raise NotImplementedError("set_debug_mode: debug hooks are not supported. Put a function in a map instead.")
+def set_debug_mode(debug_mode_flag: bool, debug_hook_list: list[_debugging.DebugHook] | None = None) -> None:
+    """Run every op in this process, one thread each, with no kernels fused, and print the plan of each iterator.
+
+    The hooks see the values before and after each step of every `map`.
+    """
+    _debugging.hooks[:] = debug_hook_list or ()
     _settings.current.debug = debug_mode_flag
     _logging.getLogger("feedline").setLevel(_logging.INFO if debug_mode_flag else _logging.NOTSET)
 
@@ -106,7 +113,7 @@ def get_error_samples_mode() -> ErrorSamplesMode:
 @_checks.checked
 def set_error_samples_limit(share: _checks.Probability) -> None:
     """The share of an epoch's rows, judged over at least 100, that may be skipped or replaced. The default is 0.1."""
-    _settings.current.error_limit = share
+    _settings.current.error_limit, _settings.current.error_limit_is_set = share, True
 
 
 def get_error_samples_limit() -> float:
@@ -194,3 +201,142 @@ def set_autotune_interval(interval: _Annotated[int, _checks.between(0, _checks.I
 
 def get_autotune_interval() -> int:
     return _settings.current.autotune_interval
+
+
+def load(file: _checks.PathLike) -> None:
+    """Read `seed`, `numParallelWorkers`, `opConnectorSize` (the prefetch size) and `monitorSamplingInterval` from JSON.
+
+    Other keys have nothing to do.
+    """
+    file = _checks.check("load", "file", file, _checks.PathLike)
+    setters: dict[str, _Any] = {
+        "seed": set_seed,
+        "numParallelWorkers": set_num_parallel_workers,
+        "opConnectorSize": set_prefetch_size,
+        "monitorSamplingInterval": set_monitor_sampling_interval,
+    }
+    before = dict(vars(_settings.current))
+    try:
+        with _Path(file).open("rb") as stream:
+            given = _checks.check("load", "the content", _json.loads(stream.read(_LARGEST_FILE)), dict)
+        for key in setters.keys() & given.keys():
+            setters[key](given[key])
+    except (OSError, TypeError, ValueError, RecursionError) as error:
+        vars(_settings.current).update(before)
+        raise RuntimeError(f"load: {file} is no JSON file of settings, of 1 MiB at most: {error}") from None
+
+
+# Settings that MindSpore's programs make, and that have nothing to do here. Each getter gives what was set.
+
+
+def _note(name: str, value: _Any) -> None:
+    _settings.current.noted = _settings.current.noted | {name: value}
+
+
+def _noted(name: str, default: _Any) -> _Any:
+    return _settings.current.noted.get(name, default)
+
+
+@_checks.checked
+def set_numa_enable(numa_enable: bool) -> None:
+    """Has nothing to do: workers run on the cores that your process may use, so bind it with `numactl`."""
+    _note("numa_enable", numa_enable)
+
+
+def get_numa_enable() -> bool:
+    return _noted("numa_enable", False)
+
+
+@_checks.checked
+def set_enable_shared_mem(enable: bool) -> None:
+    """Has nothing to do: workers use nameless shared memory, which `/dev/shm` does not limit."""
+    _note("enable_shared_mem", enable)
+
+
+def get_enable_shared_mem() -> bool:
+    return _noted("enable_shared_mem", True)
+
+
+@_checks.checked
+def set_enable_watchdog(enable: bool) -> None:
+    """Has nothing to do: a worker that dies or freezes is always replaced."""
+    _note("enable_watchdog", enable)
+
+
+def get_enable_watchdog() -> bool:
+    return _noted("enable_watchdog", True)
+
+
+@_checks.checked
+def set_multiprocessing_start_method(start_method: _Literal["fork", "spawn"] = "fork") -> None:
+    """Has nothing to do: workers are forked for your code, and started afresh for built-in ops."""
+    _note("multiprocessing_start_method", start_method)
+
+
+def get_multiprocessing_start_method() -> str:
+    return _noted("multiprocessing_start_method", "fork")
+
+
+@_checks.checked
+def set_auto_num_workers(enable: bool) -> None:
+    """Has nothing to do: built-in ops get a replica per core. See also `set_enable_autotune`."""
+    _note("auto_num_workers", enable)
+
+
+def get_auto_num_workers() -> bool:
+    return _noted("auto_num_workers", False)
+
+
+@_checks.checked
+def set_auto_offload(offload: bool) -> None:
+    """Has nothing to do: only `map(offload=True)` moves work to a device."""
+    _note("auto_offload", offload)
+
+
+def get_auto_offload() -> bool:
+    return _noted("auto_offload", False)
+
+
+@_checks.checked
+def set_fast_recovery(fast_recovery: bool) -> None:
+    """Has nothing to do: a resume is always both instant and exact."""
+    _note("fast_recovery", fast_recovery)
+
+
+def get_fast_recovery() -> bool:
+    return _noted("fast_recovery", True)
+
+
+@_checks.checked
+def set_dynamic_shape(is_dynamic: bool) -> None:
+    """Has nothing to do: the shapes of batches may always vary."""
+    _note("dynamic_shape", is_dynamic)
+
+
+def get_dynamic_shape() -> bool:
+    return _noted("dynamic_shape", False)
+
+
+@_checks.checked
+def set_video_backend(backend: _Literal["CPU"]) -> None:
+    """Has nothing to do: video is decoded on the CPU."""
+    _note("video_backend", backend)
+
+
+def get_video_backend() -> str:
+    return _noted("video_backend", "CPU")
+
+
+@_checks.checked
+def set_iterator_mode(do_copy: bool = False, parallel_convert: bool = False) -> None:
+    """Has nothing to do: every batch is your own, and becomes a tensor without a copy."""
+    _note("iterator_mode", {"do_copy": do_copy, "parallel_convert": parallel_convert})
+
+
+def get_iterator_mode() -> dict[str, bool]:
+    return dict(_noted("iterator_mode", {"do_copy": False, "parallel_convert": False}))
+
+
+@_checks.checked
+def set_sending_batches(batch_num: int) -> None:
+    """Has nothing to do, and no getter: it limits the queue of MindSpore's sink mode."""

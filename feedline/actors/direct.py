@@ -1,10 +1,14 @@
 """Computing rows on the calling thread, as they are asked for: no scheduler, no other thread and no working ahead.
 
-It serves the small pipeline that `flat_map` gets for each row, and looks at a dataset such as `output_shapes`.
+It serves the small pipeline that `flat_map` gets for each row, and looks at a dataset such as `output_shapes`
+and `dataset[i]`.
 """
 
 import contextlib
+import threading
 from collections.abc import Generator, Iterator
+
+import numpy as np
 
 from feedline.actors.assembler import Assembler, Failed, Row
 from feedline.actors.counting import PlanRouting
@@ -16,7 +20,7 @@ from feedline.actors.scheduler.reports import Reports
 from feedline.actors.scheduler.spool import SpoolRouter, spools_of
 from feedline.actors.scheduler.tickets import TaskBuilder, Ticket, available, handles
 from feedline.ops.meter import Meter
-from feedline.ops.positions import Lap
+from feedline.ops.positions import ENDLESS, Lap
 
 _MOST_SPOOLED = 256  # rows in a spool's ticket
 
@@ -49,16 +53,20 @@ class _Evaluation:
         self._reports.list_bad_rows(ticket)
         return True
 
+    def ticket(self, position: int, count: int) -> Ticket:
+        """Compute some rows that are known to exist."""
+        self._builder.build(ticket := Ticket(Lap(0), position, count), self._routing.root)
+        self._run(ticket)
+        if ticket.error is not None:
+            raise ticket.error
+        return ticket
+
     def tickets(self, rows: int) -> Iterator[Ticket]:
         root, lap, position = self._routing.root, Lap(0), 0
         while True:
             count, size = available(root, lap, position, rows)
             if count:
-                self._builder.build(ticket := Ticket(lap, position, count), root)
-                self._run(ticket)
-                if ticket.error is not None:
-                    raise ticket.error
-                yield ticket
+                yield self.ticket(position, count)
                 position += count
             elif size.final:
                 return
@@ -67,13 +75,43 @@ class _Evaluation:
             root.release(lap, position)
 
 
+def _assembled(plan: Plan, assembler: Assembler, ticket: Ticket) -> Iterator[Row]:
+    try:
+        yield from assembler.rows(ticket.job, fetch(handles(ticket.inputs), 0), Meter())
+    except Failed as failed:
+        error = plan.error(failed.fault)
+        raise error from error.__cause__
+
+
+class RandomAccess:
+    """The first epoch of a plan from `plan_to_look` that has no spools, by position. Samplers run once."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._evaluation = plan, _Evaluation(plan)
+        self._assembler, self._lock = Assembler(plan.visible_columns, plan.tail), threading.Lock()
+        self._root = self._evaluation._routing.root
+        self._size = self._root.size(Lap(0), ENDLESS).known
+
+    def __len__(self) -> int:
+        return self._size
+
+    def row(self, position: int) -> Row:
+        with self._lock:
+            (row,) = _assembled(self._plan, self._assembler, self._evaluation.ticket(position, 1))
+        return row
+
+    def record(self, position: int) -> int:
+        """The number that a row has in its source, for a plan with one source."""
+        router, lap, positions = self._root, Lap(0), np.array([position])
+        with self._lock:
+            while router.inputs:
+                router, lap, positions, _ = router.route(lap, positions).parts[0]
+        return int(positions[0])
+
+
 def direct_rows(plan: Plan, at_once: int = 1) -> Generator[Row, None, None]:
     """The first epoch of a plan from `plan_to_look`, computed up to `at_once` rows at a time."""
     evaluation, assembler = _Evaluation(plan), Assembler(plan.visible_columns, plan.tail)
     with contextlib.closing(evaluation.runner):
-        try:
-            for ticket in evaluation.tickets(at_once):
-                yield from assembler.rows(ticket.job, fetch(handles(ticket.inputs), 0), Meter())
-        except Failed as failed:
-            error = plan.error(failed.fault)
-            raise error from error.__cause__
+        for ticket in evaluation.tickets(at_once):
+            yield from _assembled(plan, assembler, ticket)

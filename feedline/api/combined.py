@@ -17,7 +17,7 @@ def zip(datasets: tuple[Dataset, ...]) -> Dataset:
     """The datasets' columns side by side, until the shortest one ends."""
     if len(datasets) < 2:
         raise ValueError("zip: expected at least two datasets.")
-    return Dataset(Zip(), datasets)
+    return datasets[0]._joined(Zip(), datasets)
 
 
 @recorded
@@ -32,4 +32,4 @@ def mix(
     """
     if weights is not None and (len(weights) != len(datasets) or not any(weights)):
         raise ValueError(f"mix: expected {len(datasets)} weights that are not all zero, got {weights}.")
-    return JoinedDataset(Mix(weights and [float(weight) for weight in weights]), datasets)
+    return datasets[0]._kind(JoinedDataset)(Mix(weights and [float(weight) for weight in weights]), datasets)

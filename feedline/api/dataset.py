@@ -4,12 +4,14 @@ import functools
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
 from feedline.actors.assembler import Assembler
+from feedline.actors.direct import RandomAccess
 from feedline.actors.executors.ray import cluster
+from feedline.actors.plan.planner import plan_to_look
 from feedline.actors.reader import Reader
 from feedline.api import previewing, saving
 from feedline.api.cache import DatasetCache
@@ -45,7 +47,7 @@ from feedline.ops.batching.gate import Gate
 from feedline.ops.batching.packing import Pack
 from feedline.ops.batching.padding import as_pad_info
 from feedline.ops.batching.per_batch import PerBatch
-from feedline.ops.callbacks import DSCallback, MapWithCallbacks
+from feedline.ops.callbacks import DSCallback, MapWithCallbacks, WaitedDSCallback
 from feedline.ops.combining.chain import Concat, Level, Repeat
 from feedline.ops.combining.mix import Mix
 from feedline.ops.combining.same_types import SameTypes
@@ -69,6 +71,7 @@ _Epochs = Annotated[int, between(-1, INT32_MAX), Rule(bool, "be -1 or positive",
 _SomeNames = Annotated[Names, NOT_EMPTY]
 _BatchSize = Positive | Callable[[BatchInfo], int]
 _RowSize = int | Sequence[int] | None
+T = TypeVar("T")
 _CLASSES = (Transform, Declared)  # callable, and yet a mistake where their instances are meant
 _FLAT_MAP_ROWS = 256  # how many rows of the dataset that `flat_map` gets for a row are made at once
 
@@ -81,12 +84,23 @@ class Dataset(Pipeline):
 
     _inputs: list["Dataset"]  # type: ignore[assignment]
 
+    _named: ClassVar[dict[str, type["Dataset"]]] = {}  # the classes of api/results.py, by the name of their op
+
+    def _kind(self, kind: type[T]) -> type[T]:
+        """The class to use for a dataset or an iterator that is made from this one. An adapter has its own."""
+        return kind
+
+    def _joined(self, op: Op, inputs: Sequence["Dataset"]) -> "Dataset":
+        made = object.__new__(self._kind(self._named.get(op.name, Dataset)))
+        Pipeline.__init__(made, op, inputs)
+        return made
+
     def _then(self, op: Op, workers: int | None = None) -> "Dataset":
-        return Dataset(op.replace(workers=workers), [self])
+        return self._joined(op.replace(workers=workers), [self])
 
     def _allows_processes(self, asked: bool) -> bool:
         """Functions after a `sync_wait` stay in this process, whose objects its callback changes."""
-        return asked and not any(op.throttles for op in self._ops())
+        return asked and not self.is_sync()
 
     # Methods that return a new dataset.
 
@@ -127,7 +141,11 @@ class Dataset(Pipeline):
         if watchers and (cache or offload):
             raise ValueError("map: callbacks cannot be combined with cache or offload.")
         op = op.replace(offload=bool(offload), cache=cache)
-        return self._then(MapWithCallbacks(op, watchers) if watchers else op, num_parallel_workers)
+        if not watchers:
+            return self._then(op, num_parallel_workers)
+        gates = [one._gate() for one in watchers if isinstance(one, WaitedDSCallback)]
+        gated = functools.reduce(Dataset._then, filter(None, gates), self)
+        return gated._then(MapWithCallbacks(op, watchers), num_parallel_workers)
 
     @recorded
     def filter(
@@ -254,7 +272,7 @@ class Dataset(Pipeline):
     @recorded
     def shuffle(self, buffer_size: Annotated[int, checks.at_least(2)]) -> "Dataset":
         """Shuffle within consecutive windows of `buffer_size` rows. Over an indexed source it holds no rows."""
-        if any(op.throttles for op in self._ops()):
+        if self.is_sync():
             raise RuntimeError("shuffle: it cannot follow sync_wait, which lets rows through one batch at a time.")
         return self._then(ShuffleWindows(min(buffer_size, 2**60)))
 
@@ -325,14 +343,14 @@ class Dataset(Pipeline):
     def concat(self, datasets: "Dataset | list[Dataset]") -> "ConcatDataset":
         """This dataset's rows, then those of the others. Also written `a + b`."""
         others = checks.check("concat", "datasets", datasets, Dataset | list[Dataset])
-        return ConcatDataset([self, *(others if isinstance(others, list) else [others])])
+        return self._kind(ConcatDataset)([self, *(others if isinstance(others, list) else [others])])
 
     __add__ = concat
 
     def zip(self, datasets: "Dataset | tuple[Dataset, ...]") -> "Dataset":
         """This dataset's columns and the others' side by side, until the shortest one ends."""
         others = checks.check("zip", "datasets", datasets, Dataset | Annotated[tuple[Dataset, ...], NOT_EMPTY])
-        zipped = Dataset(Zip(), [self, *(others if isinstance(others, tuple) else [others])])
+        zipped = self._joined(Zip(), [self, *(others if isinstance(others, tuple) else [others])])
         zipped._call = Call("zip", {})
         return zipped
 
@@ -340,9 +358,9 @@ class Dataset(Pipeline):
         """Disjoint parts of the given sizes or fractions. Each keeps its rows in every epoch, and can be sharded."""
         sizes = checks.check("split", "sizes", sizes, Annotated[Sequence[float], NOT_EMPTY])
         randomize = checks.check("split", "randomize", randomize, bool)
-        parts = []
+        parts, kind = [], self._kind(SourceDataset)
         for index, op in enumerate(split_ops(self, sizes, randomize)):
-            parts.append(part := SourceDataset(op, RandomSampler() if self.is_shuffled() else None, inputs=[self]))
+            parts.append(part := kind(op, RandomSampler() if self.is_shuffled() else None, inputs=[self]))
             part._call = Call("split", {"sizes": list(sizes), "randomize": randomize, "part": index, "seed": op.seed})
         return tuple(parts)
 
@@ -350,7 +368,7 @@ class Dataset(Pipeline):
 
     def __iter__(self) -> Iterator:
         reader = self._epochs.take_kept() or self._reader(Reader)
-        return Loop(reader, self._origin(reader))
+        return self._kind(Loop)(reader, self._origin(reader))
 
     def _iterator(self, columns: Sequence[str], num_epochs: int, output_numpy: bool, as_dict: bool) -> Iterator:
         stepped, reader = self._epochs.init_step > 0, self._reader(Reader)
@@ -360,7 +378,7 @@ class Dataset(Pipeline):
         if stepped and num_epochs > 0 and (num_epochs := num_epochs - reader.epoch) < 1:
             self._epochs.init_step = 0
             raise OpError(f"The initial step lies in epoch {reader.epoch + 1}, which is past num_epochs.")
-        return Iterator(reader, self._origin(reader), num_epochs, output_numpy, as_dict)
+        return self._kind(Iterator)(reader, self._origin(reader), num_epochs, output_numpy, as_dict)
 
     @checked
     def create_tuple_iterator(
@@ -452,6 +470,15 @@ class Dataset(Pipeline):
             gate.callback(data)
         self._epochs.sync_update(condition_name, num_batch)
 
+    def disable_sync(self) -> None:
+        """Open every `sync_wait` of this pipeline for good."""
+        for op in self._ops():
+            if isinstance(op, Gate):
+                op.disable()
+
+    def reset(self) -> None:
+        """Has nothing to do: a loop that has ended leaves the dataset ready for the next. Trainers call it."""
+
     # Questions. None of them uses up an epoch or moves a sampler on.
 
     def explain(self) -> str:
@@ -504,6 +531,10 @@ class Dataset(Pipeline):
 
     def is_shuffled(self) -> bool:
         return any(op.shuffles for op in self._ops())
+
+    def is_sync(self) -> bool:
+        """Whether it has a `sync_wait`."""
+        return any(op.throttles for op in self._ops())
 
     def is_sharded(self) -> bool:
         return self._tree().is_sharded
@@ -582,7 +613,12 @@ class Dataset(Pipeline):
 
 
 class SourceDataset(Dataset):
-    """A dataset whose rows a sampler picks."""
+    """A dataset whose rows a sampler picks.
+
+    If they can be read in any order, `dataset[i]` is row i of the first epoch, as a list with a value per column.
+    """
+
+    _access: tuple[Any, RandomAccess] | None = None  # what it was made under, and the way to the rows
 
     def __init__(
         self,
@@ -607,6 +643,30 @@ class SourceDataset(Dataset):
         if self._cache is not None:
             tree = tree.replace(op=tree.op.replace(cache=self._cache))
         return functools.reduce(Node.then, self._batching, tree)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_access": None}
+
+    def __getitem__(self, index: int) -> Any:
+        index = checks.check(type(self).__name__, "index", index, int)
+        key = (self._epochs.edited_at, self._seed())
+        if self._access is None or self._access[0] != key:
+            if self._streamed() or self._batching:
+                raise OpError(f"{self._op.title}: its rows can only be read in order, so it cannot be indexed.")
+            plain = {"executor": "inline", "error_mode": settings.ErrorSamplesMode.RETURN}
+            self._access = key, RandomAccess(self._plan(plan_to_look, None, **plain))
+        rows = self._access[1]
+        if not 0 <= index < len(rows):
+            raise OpError(f"{self._op.title}: the index {index} is out of range for {len(rows)} rows.")
+        return self._item(rows, index)
+
+    def _item(self, rows: RandomAccess, index: int) -> Any:
+        """What indexing gives. A part of a split gives what the whole does."""
+        whole = self._inputs[0] if self._inputs else None
+        return whole._item(rows, index) if isinstance(whole, SourceDataset) else rows.row(index)
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | {"sampler": self._sampler}
 
     @checked
     def use_sampler(self, new_sampler: BaseSampler) -> None:

@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import functools
+import inspect
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 from feedline.actors.assembler import Row
 from feedline.actors.counting import count_rows
@@ -14,11 +15,13 @@ from feedline.actors.plan.plan import Plan
 from feedline.actors.plan.planner import plan_to_count, plan_to_look, plan_to_run
 from feedline.actors.reader import Reader
 from feedline.common import settings
-from feedline.common.checks import check_call
+from feedline.common.checks import as_names, check_call
 from feedline.common.errors import user_line, warn_once
 from feedline.loader.epochs import EpochCounter
 from feedline.loader.loader import Origin
 from feedline.ops.base import Op, View
+from feedline.ops.batching import gate
+from feedline.ops.debugging import with_hooks
 from feedline.ops.node import Node
 from feedline.ops.positions import ENDLESS, Lap
 
@@ -69,6 +72,27 @@ class Pipeline:
     def __bool__(self) -> bool:
         return True
 
+    def _arguments(self) -> dict[str, Any]:
+        """Those of the call that made it, with the defaults, and `children`, the datasets that it was made from."""
+        children = []
+        for child in self._inputs:
+            while child._call is None and child._inputs:  # one call may add several ops
+                child = child._inputs[0]
+            children.append(child)
+        name, given = self._call or ("", {})
+        parameters = inspect.signature(RECORDED[name]).parameters.values() if name in RECORDED else ()
+        arguments = {one.name: one.default for one in parameters if one.default is not one.empty} | given
+        names = {key: as_names(one) for key, one in arguments.items() if key.endswith(("columns", "column_names"))}
+        return arguments | names | {"children": children}
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Programs read a dataset's arguments from it, as in `dataset.children[0].batch_size`."""
+            if name.startswith("_") or name not in (arguments := self._arguments()):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return arguments[name]
+
     def _tree(self) -> Node:
         """The pipeline as it is now: `use_sampler` changes a dataset in place, also under those made from it."""
         return Node(self._op, tuple(dataset._tree() for dataset in self._inputs))
@@ -94,10 +118,13 @@ class Pipeline:
     def _seed(self) -> int:
         return self._epochs.seed(shared=self._tree().is_sharded)
 
+    def _settings(self, **overrides: Any) -> settings.Settings:
+        """A copy of the current settings, with some of them overridden."""
+        return dataclasses.replace(settings.current, **overrides)
+
     def _plan(self, planner: Callable[..., Plan] = plan_to_run, seed: int | None = None, **overrides: Any) -> Plan:
         """A plan under the current settings, with some of them overridden."""
-        chosen = dataclasses.replace(settings.current, **overrides)
-        return planner(self._tree(), self._seed() if seed is None else seed, chosen)
+        return planner(self._tree(), self._seed() if seed is None else seed, self._settings(**overrides))
 
     def _reader(self, kind: type[ReaderT], **overrides: Any) -> ReaderT:
         """A reader at this dataset's next epoch, or at its initial step."""
@@ -105,13 +132,15 @@ class Pipeline:
         if self._epochs.init_step:
             epoch, position = divmod(self._epochs.init_step, self._count() or 1)
         # The reader holds the tree and not the dataset, so that a run that the dataset keeps does not keep it alive.
-        tree, chosen = self._tree(), dataclasses.replace(settings.current, **overrides)
+        chosen = self._settings(**overrides)
+        tree = with_hooks(self._tree()) if chosen.debug else self._tree()
         reader = kind(lambda seed: plan_to_run(tree, seed, chosen), self._seed(), epoch, position)
         if chosen.debug:
             log.warning("Debug mode:\n%s", reader.plan.explain())
         if cause := _why_uneven(reader.plan):
             warn_once(f"Ranks may get different numbers of rows from {cause}. Add level() to even them out.")
         self._epochs.register(reader)
+        gate.readers.add(reader)
         return reader
 
     def _origin(self, reader: Reader) -> Origin:

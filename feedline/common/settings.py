@@ -30,6 +30,7 @@ class Settings:
     debug: bool = False
     error_mode: ErrorSamplesMode = ErrorSamplesMode.RETURN
     error_limit: float = 0.1
+    error_limit_is_set: bool = False
     callback_timeout: int = 60
     stall_interval: int = 300
     stall_timeout: float | None = None
@@ -39,6 +40,7 @@ class Settings:
     autotune: bool = False
     autotune_prefix: str | None = None
     autotune_interval: int = 0
+    noted: dict[str, object] = field(default_factory=dict)  # the settings that have nothing to do, as they were set
 
 
 current = Settings()

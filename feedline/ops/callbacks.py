@@ -1,5 +1,6 @@
 """Callbacks around the rows of a `map`."""
 
+import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 from feedline.blocks.block import Block
 from feedline.common.checks import Positive, checked
 from feedline.ops.base import Cursor, Kernel, RunsIn, Stream
+from feedline.ops.batching.gate import Gate, grant
 from feedline.ops.context import Context
 from feedline.ops.maps import Apply
 from feedline.ops.positions import Checkpoint, Lap
@@ -47,6 +49,51 @@ class DSCallback:
 
     def ds_step_end(self, ds_run_context: RunContext) -> None:
         """After a row is mapped."""
+
+
+class WaitedDSCallback(DSCallback):
+    """A callback of both a `map` and the trainer, through which training can steer the map.
+
+    The trainer calls `step_end` and `epoch_end` with a context of its own. If `sync_step_begin` is overridden, no row
+    of a batch is mapped before the step on the batch before it has ended. Set `step_size` to the batch size.
+    """
+
+    _after_step: tuple[Any, ...] = ()  # the trainer's context, until it has been passed on
+    _after_epoch: tuple[Any, ...] = ()
+    _condition = ""
+
+    def sync_epoch_begin(self, train_run_context: Any, ds_run_context: RunContext) -> None:
+        """Before each epoch but the first, once training on the one before has ended."""
+
+    def sync_step_begin(self, train_run_context: Any, ds_run_context: RunContext) -> None:
+        """Before each step but the first, once training on the one before has ended."""
+
+    def step_end(self, run_context: Any) -> None:
+        """The trainer has finished a step."""
+        self._after_step = (run_context,)
+        grant(self._condition)
+
+    def epoch_end(self, run_context: Any) -> None:
+        """The trainer has finished an epoch."""
+        self._after_epoch = (run_context,)
+
+    def ds_step_begin(self, ds_run_context: RunContext) -> None:
+        contexts, self._after_step = self._after_step, ()
+        for context in contexts:
+            self.sync_step_begin(context, ds_run_context)
+
+    def ds_epoch_begin(self, ds_run_context: RunContext) -> None:
+        contexts, self._after_epoch = self._after_epoch, ()
+        for context in contexts:
+            self.sync_epoch_begin(context, ds_run_context)
+
+    def _gate(self) -> Gate | None:
+        """What holds the map back between steps. Between epochs, a pipeline with user code waits anyway."""
+        if type(self).sync_step_begin is WaitedDSCallback.sync_step_begin:
+            return None
+        self._condition = self._condition or uuid.uuid4().hex
+        advice = f"{type(self).__name__}.step_end. Pass it to the trainer's callbacks too"
+        return Gate(self._condition, 1, None).replace(awaited=advice)
 
 
 class MapWithCallbacks(Stream):

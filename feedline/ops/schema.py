@@ -11,6 +11,7 @@ import numpy as np
 from feedline.common.checks import Name, PathLike, as_dtype, at_least, check, checked
 
 _LARGEST_FILE = 16 << 20
+_Rows = Annotated[int, at_least(0, RuntimeError)] | None
 Shape = Sequence[Annotated[int, at_least(-1)]]
 
 
@@ -44,7 +45,10 @@ class Schema:
         """Add a column. In `shape`, -1 is an unknown size; without one, the column has one axis of unknown size."""
         if any(column["name"] == name for column in self.columns):
             raise RuntimeError(f'Schema: there is a column "{name}" already.')
-        column = {"name": name, "type": type_name(as_dtype("Schema", de_type)), "rank": 1}
+        try:
+            column = {"name": name, "type": type_name(as_dtype("Schema", de_type)), "rank": 1}
+        except ValueError as error:
+            raise TypeError(*error.args) from None
         self.columns.append(column if shape is None else {**column, "rank": len(shape), "shape": list(shape)})
 
     def parse_columns(self, columns: dict[str, Any] | Sequence[dict[str, Any]]) -> None:
@@ -67,7 +71,7 @@ class Schema:
         if not isinstance(json_obj, dict) or not json_obj.get("columns"):
             raise RuntimeError('Schema: expected an object with "columns".')
         self.parse_columns(json_obj["columns"])
-        self.num_rows = check("Schema", "numRows", json_obj.get("numRows"), Annotated[int, at_least(0)] | None) or None
+        self.num_rows = check("Schema", "numRows", json_obj.get("numRows"), _Rows) or None
 
     def to_json(self) -> str:
         rows = {"numRows": self.num_rows} if self.num_rows else {}

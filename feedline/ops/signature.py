@@ -27,6 +27,10 @@ def is_installed(owner: Any) -> bool:
     return name != "__main__" and (getattr(module, "__file__", None) or _INSTALLED[0]).startswith(_INSTALLED)
 
 
+def _is_library(owner: Any) -> bool:
+    return is_installed(owner) or str(getattr(owner, "__module__", "")).startswith("feedline.")
+
+
 def _referred(function: types.FunctionType) -> list[Any]:
     """The globals that a function names, and of the user's own modules the attributes that it names."""
     names = sorted(names_in(function.__code__))
@@ -66,7 +70,7 @@ class _Values:
         if isinstance(value, staticmethod | classmethod | property):
             return [getattr(value, "__func__", None) or getattr(value, "fget", None)]
         if isinstance(value, type):
-            if is_installed(value) or value.__module__.startswith("feedline."):
+            if _is_library(value):
                 return [value.__qualname__]
             members = {name: one for name, one in vars(value).items() if callable(one) or not name.startswith("__")}
             return [value.__qualname__, members, value.__bases__]
@@ -112,7 +116,7 @@ class _Code(_Values):
             return signature(value).encode()
         if isinstance(value, types.MethodType | functools.partial):
             return [value.__func__ if isinstance(value, types.MethodType) else value.func]
-        if isinstance(value, type) and not (is_installed(value) or value.__module__.startswith("feedline.")):
+        if isinstance(value, type) and not _is_library(value):
             return [*(one for one in vars(value).values() if isinstance(one, types.FunctionType)), *value.__bases__]
         if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
             return value.__qualname__.encode()

@@ -12,7 +12,7 @@ from feedline.ops.transforms.text.splitters import (
     UnicodeScriptTokenizer,
     WhitespaceTokenizer,
 )
-from feedline.ops.transforms.text.strings import CaseFold, NormalizeUTF8, RegexReplace, ToNumber
+from feedline.ops.transforms.text.strings import CaseFold, FilterWikipediaXML, NormalizeUTF8, RegexReplace, ToNumber
 from feedline.ops.transforms.text.vectors import ToVectors
 from feedline.ops.transforms.text.vocab import Lookup
 
@@ -21,6 +21,7 @@ __all__ = [
     "BasicTokenizer",
     "BertTokenizer",
     "CaseFold",
+    "FilterWikipediaXML",
     "HuggingFaceTokenizer",
     "JiebaTokenizer",
     "Lookup",

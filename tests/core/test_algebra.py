@@ -236,7 +236,8 @@ def test_every_setting_takes_its_own_value():
     assert len(getters) > 10
     for name in getters:
         value = getattr(ds.config, name)()
-        getattr(ds.config, "s" + name[1:])(value)
+        setter = getattr(ds.config, "s" + name[1:])
+        setter(**value) if isinstance(value, dict) else setter(value)
         assert getattr(ds.config, name)() == value
 
 

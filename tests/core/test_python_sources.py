@@ -100,7 +100,7 @@ def test_schema_and_types(tmp_path):
     assert [row["a"].item() for row in found] == ["1", "3"]
     with pytest.raises(RuntimeError, match="declared as int32, but the source gave int64"):
         rows(ds.GeneratorDataset([1], "x", [np.int32]))
-    with pytest.raises(ValueError, match="float33"):
+    with pytest.raises(TypeError, match="float33"):
         schema.add_column("c", "float33")
     (tmp_path / "deep.json").write_text("[" * 100_000)
     with pytest.raises(RuntimeError, match=r"deep\.json"):

@@ -142,7 +142,7 @@ def test_samplers_that_do_not_fit_the_data(sampler):
         (lambda root: ds.ImageFolderDataset(root, num_samples=-1), ValueError),
         (lambda root: ds.ImageFolderDataset(root, shuffle=1), TypeError),
         (lambda root: ds.ImageFolderDataset(root, shuffle=ds.Shuffle.GLOBAL), TypeError),
-        (lambda root: ds.GeneratorDataset([1], "x", sampler=[0], num_samples=1), ValueError),
+        (lambda root: ds.GeneratorDataset([1], "x", sampler=[0], shuffle=True), ValueError),
         (lambda root: ds.GeneratorDataset([1], "x", shard_id=0), ValueError),
         (lambda root: ds.GeneratorDataset([1], "x", sampler=ds.PKSampler(1)), ValueError),
         (lambda root: ds.GeneratorDataset(iter([1]), "x", sampler=[0]), ValueError),

@@ -5,6 +5,7 @@ import struct
 from pathlib import Path
 
 import numpy as np
+from mindspore.dataset import text
 from mindspore.mindrecord import FileWriter
 from PIL import Image
 
@@ -36,6 +37,8 @@ put("a.txt", "This is a text file.\n\nBe happy every day.\nGood luck to everyone
 put("b.txt", "Another file.\nEnd of file.\n")
 put("vocab.txt", "home,1\nis,2\nbehind,3\nthe,4\nworld,5\nahead,6\n")
 put("corpus.txt", "".join(f"I saw a {a} with a {b}.\n" for a in ("girl", "boy", "cat") for b in ("telescope", "hat")))
+pieces = text.SentencePieceVocab.from_file(["corpus.txt"], 40, 1.0, text.SentencePieceModel.BPE, {})
+text.SentencePieceVocab.save_model(pieces, ".", "pieces.model")
 put("vectors.txt", "ok 0.5 1 2\n! 1 2 3\nthis 4 5 6\n")
 put("a.csv", "a,b,c\n1,2.5,x\n4,5,y\n7,8,z\n")
 put("voc/ImageSets/Main/train.txt", "one\n")
@@ -55,7 +58,10 @@ for part, size in ("train", 6), ("t10k", 3):
     put(f"mnist/{part}-labels-idx1-ubyte", struct.pack(">2i", 2049, size) + bytes(range(size)))
 
 names = ["b.png", "a.png", "c.PNG", "d.png"]
-put("celeba/list_attr_celeba.txt", "4\nBald Young Male\n" + "".join(f"{n}  1 -1 {i % 2 * 2 - 1}\n" for i, n in enumerate(names)))
+put(
+    "celeba/list_attr_celeba.txt",
+    "4\nBald Young Male\n" + "".join(f"{n}  1 -1 {i % 2 * 2 - 1}\n" for i, n in enumerate(names)),
+)
 put("celeba/list_eval_partition.txt", "".join(f"{name} {part}\n" for name, part in zip(names, "0012")))
 for name in names:
     image(f"celeba/{name}")

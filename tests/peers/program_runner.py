@@ -13,16 +13,19 @@ import importlib
 import itertools
 import json
 import os
+import resource
 import signal
 import sys
 import tempfile
+import types
 from pathlib import Path
 
 import numpy as np
 
-SECONDS = 15
+SECONDS = 8
 SETTINGS = ["seed", "num_parallel_workers", "prefetch_size", "error_samples_mode", "debug_mode", "callback_timeout"]
-SETTINGS += ["multiprocessing_start_method", "enable_shared_mem", "enable_watchdog", "enable_autotune"]
+SETTINGS += ["multiprocessing_start_method", "enable_shared_mem", "enable_watchdog", "enable_autotune", "numa_enable"]
+SETTINGS += ["auto_num_workers", "auto_offload", "monitor_sampling_interval", "autotune_interval", "dynamic_shape"]
 
 
 def described(value):
@@ -31,6 +34,8 @@ def described(value):
         return f"Tensor {described(value.asnumpy())}"
     if hasattr(value, "create_dict_iterator"):
         return described(list(itertools.islice(value.create_dict_iterator(num_epochs=1, output_numpy=True), 100)))
+    if isinstance(value, types.FunctionType):
+        return described(value())
     if hasattr(value, "getbands"):
         return f"PIL {value.mode} {described(np.array(value))}"
     if isinstance(value, np.ndarray | np.generic):
@@ -42,6 +47,8 @@ def described(value):
         return "{" + ", ".join(f"{key}={described(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return ("[%s]" if isinstance(value, list) else "(%s)") % ", ".join(map(described, value))
+    if isinstance(value, set) and all(isinstance(item, bool) for item in value):
+        return str(sorted(value))
     if isinstance(value, np.dtype):
         return value.kind if value.kind in "US" else value.name
     plain = isinstance(value, bool | int | float | str | bytes | enum.Enum | None)
@@ -64,6 +71,7 @@ def outcome(program, names):
 
 def run_some(ds, names, programs, results):
     defaults = {name: getattr(ds.config, f"get_{name}")() for name in SETTINGS if hasattr(ds.config, f"get_{name}")}
+    resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))  # an odd argument may ask for any amount
     for program in programs:
         signal.alarm(SECONDS)
         with tempfile.TemporaryDirectory() as scratch:
@@ -77,9 +85,10 @@ def main(module, folder, programs_file, outcomes_file):
     import mindspore  # noqa: F401 - once, and not in each child
 
     ds, programs = importlib.import_module(module), json.loads(Path(programs_file).read_text())
-    names = {"ds": ds, "module": module}
-    exec((Path(__file__).parent / "program_support.py").read_text(), names)
+    names = {"ds": ds, "module": module, "__name__": "__main__"}
+    support = (Path(__file__).parent / "program_support.py").read_text()
     os.chdir(folder)
+    exec(support, names)
     outcomes = []
     while len(outcomes) < len(programs):
         with tempfile.TemporaryFile("w+") as results:

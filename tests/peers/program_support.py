@@ -17,6 +17,7 @@ vision, text, T = (importlib.import_module(f"{module}.{name}") for name in ("vis
 A, TF = np.array, "a.tfrecord"
 SKIP, REPLACE = ds.config.ErrorSamplesMode.SKIP, ds.config.ErrorSamplesMode.REPLACE
 IMAGE = np.asarray(Image.fromarray(np.random.RandomState(0).randint(0, 256, (4, 5, 3), np.uint8)).resize((20, 16)))
+PNG = np.fromfile("images/a/0.png", np.uint8)
 
 
 def sub(name):
@@ -91,6 +92,23 @@ def form(value):
     if isinstance(value, tuple | list):
         return [form(item) for item in value]
     return type(value).__name__ == "ndarray", np.asarray(value).dtype, np.shape(value)
+
+
+def kind(*values):
+    """As a step of a map, it tells what the step before it gave."""
+    return str([type(value).__name__ == "ndarray" for value in values])
+
+
+def ran(made, *inputs):
+    """What reads a dataset's first row, or calls a transform, and keeps nothing."""
+
+    def run():
+        if hasattr(made, "create_tuple_iterator"):
+            next(made.create_tuple_iterator(num_epochs=1, output_numpy=True), None)
+        elif inputs:
+            made(*(one.copy() for one in inputs))
+
+    return run
 
 
 def write(folder, content, name="file.txt"):

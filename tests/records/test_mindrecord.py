@@ -101,7 +101,7 @@ def test_samplers_shards_and_padding():
     everyone = [x for rank in range(5) for x in ids(ds.MindDataset(ALL_TYPES, shard_id=rank, num_padded=3, **options))]
     assert sorted(everyone) == [-1, -1, -1, *range(12)]
     with pytest.raises(RuntimeError, match="num_padded=3 would"):
-        ds.MindDataset(ALL_TYPES, shard_id=0, num_padded=1, **options)
+        ds.MindDataset(ALL_TYPES, shard_id=0, num_padded=1, **options).get_dataset_size()
 
 
 @pytest.mark.parametrize(

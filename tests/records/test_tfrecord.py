@@ -82,7 +82,7 @@ def test_json_schema_limits_the_rows(tmp_path):
     [
         ({"tokens": ("int16", None)}, "70000, which is out of range for int16"),
         ({"box": ("float32", [3])}, r"4 values, which do not fit the shape \[3\]"),
-        ({"score": ("int32", None)}, "holds float32, which cannot become int32"),
+        ({"score": ("string", None)}, "holds float32, which cannot become string"),
         ({"word": ("int64", None)}, "holds bytes, which cannot become int64"),
         ({"payload": ("string", [])}, "no UTF-8"),
         ({"tags": ("uint8", None)}, "byte strings"),
@@ -95,9 +95,11 @@ def test_a_schema_that_does_not_fit(column, cause):
 
 
 def test_wrong_arguments():
-    for options in ({"compression_type": "gzip"}, {"schema": schema_of(a=("int64", [-1, -1]))}, {"num_samples": -1}):
+    for options in ({"compression_type": "gzip"}, {"num_samples": -1}):
         with pytest.raises(ValueError, match="TFRecordDataset"):
             ds.TFRecordDataset(PLAIN, **options)
+    with pytest.raises(RuntimeError, match="several unknown sizes"):
+        ds.TFRecordDataset(PLAIN, schema_of(a=("int64", [-1, -1])))
     with pytest.raises(ValueError, match="no file"):
         ds.TFRecordDataset(FILES / "absent*")
     with pytest.raises(RuntimeError, match=r'columns_list names "lable".*payload'):

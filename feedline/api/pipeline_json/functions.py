@@ -37,7 +37,7 @@ def _parsed(path: PathLike) -> Any:
         raise ValueError(f"it is not JSON: {error}.") from None
 
 
-def _built(document: Any, objects: Mapping[str, Any]) -> Dataset:
+def _built(document: Any, objects: Mapping[str, Any], builder: type[Builder]) -> Dataset:
     if not isinstance(document, dict):
         raise ValueError(f'expected an object with "op_type", got {document!r:.80}.')
     require_shallow(document)
@@ -48,7 +48,7 @@ def _built(document: Any, objects: Mapping[str, Any]) -> Dataset:
     if missing := [name for name in dict.fromkeys(wanted_objects(document)) if name not in objects]:
         example = ", ".join(f"{json.dumps(name)}: ..." for name in missing)
         raise ValueError(f"it uses Python code, which a file never holds. Call deserialize(functions={{{example}}}).")
-    return Builder(objects).node({key: value for key, value in document.items() if key != "version"})
+    return builder(objects).node({key: value for key, value in document.items() if key != "version"})
 
 
 @checked
@@ -69,12 +69,17 @@ def deserialize(
     >>> [int(x) for (x,) in deserialize(saved, functions=[double])]
     [2, 4]
     """
+    return load(Builder, input_dict, json_filepath, functions)
+
+
+def load(builder: type[Builder], input_dict: dict | None, json_filepath: PathLike | None, functions: Any) -> Dataset:
+    """`deserialize`, with the classes that `builder` knows."""
     if (input_dict is None) == (not json_filepath):
         raise ValueError("deserialize: give either input_dict or json_filepath.")
     names = Names()
     objects = functions if isinstance(functions, Mapping) else {names.of(one): one for one in functions}
     try:
-        return _built(_parsed(json_filepath) if json_filepath else input_dict, objects)
+        return _built(_parsed(json_filepath) if json_filepath else input_dict, objects, builder)
     except (ValueError, RecursionError) as error:
         reason = TOO_DEEP if isinstance(error, RecursionError) else error
         raise RuntimeError(f"cannot load {json_filepath or 'the pipeline'}: {reason}") from error.__cause__

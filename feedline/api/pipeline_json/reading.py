@@ -115,13 +115,18 @@ def _is_public_sampler(kind: type[BaseSampler]) -> bool:
     return kind.__module__ == BaseSampler.__module__ and not kind._user_code
 
 
+def _is_plain(kind: type) -> bool:
+    """Whether it is feedline's own class, and neither a user's nor an adapter's."""
+    return kind.__module__.startswith("feedline.") and not kind.__module__.startswith("feedline.mindspore")
+
+
 class Builder:
     def __init__(self, objects: Mapping[str, Any]) -> None:
         self.objects = objects
         self.calls = {op_type(name): name for name in (*RECORDED, "concat", "split")}
         self.transforms = transforms()
         self.samplers = {kind.__name__: kind for kind in _descendants(BaseSampler) if _is_public_sampler(kind)}
-        self.sources = {one.__name__: one for one in _descendants(Dataset) if one.__module__.startswith("feedline.")}
+        self.sources = {one.__name__: one for one in _descendants(Dataset) if _is_plain(one)}
 
     def node(self, node: Any) -> Dataset:
         inputs = [self.node(child) for child in children_of(node)]
@@ -140,7 +145,7 @@ class Builder:
             if len(inputs) < (2 if name == "zip" else 1):
                 raise ValueError("it has too few children.")
             if name == "concat":
-                return ConcatDataset(inputs, **arguments)
+                return inputs[0]._kind(ConcatDataset)(inputs, **arguments)
             return RECORDED[name](tuple(inputs), **arguments)
         is_source = not hasattr(Dataset, name)
         if len(inputs) != (not is_source):

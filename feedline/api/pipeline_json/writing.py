@@ -32,8 +32,13 @@ def op_type(call_name: str) -> str:
     return "".join(word[:1].upper() + word[1:] for word in call_name.split("_"))
 
 
+def _adapted_class(value: Any) -> type:
+    """A value's class. An adapter's transform or sampler is written as the one that it adapts."""
+    return vars(type(value)).get("_adapts", type(value))
+
+
 def is_built_in(sampler: BaseSampler) -> bool:
-    return type(sampler).__module__ == BaseSampler.__module__ and not sampler._user_code
+    return _adapted_class(sampler).__module__ == BaseSampler.__module__ and not sampler._user_code
 
 
 class Names:
@@ -146,7 +151,7 @@ class Writer:
             return self.sampler(value)
         if isinstance(value, Declared):
             return {"$custom": [declared_name(kind), self.fields(value._arguments())]}
-        if kind in REGISTRY:
+        if _adapted_class(value) in REGISTRY:
             return self.transform(value)
         return tagged(value, self.value) or self.python(value)
 

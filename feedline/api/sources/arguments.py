@@ -1,6 +1,7 @@
 """The arguments that all sources share."""
 
 from collections.abc import Iterable
+from typing import Protocol, runtime_checkable
 
 from feedline.ops.ordering.samplers import (
     BaseSampler,
@@ -11,7 +12,13 @@ from feedline.ops.ordering.samplers import (
     as_sampler,
 )
 
-SamplerLike = BaseSampler | Iterable[int] | int
+
+@runtime_checkable
+class Indexable(Protocol):
+    def __getitem__(self, position: int, /) -> int: ...
+
+
+SamplerLike = BaseSampler | Iterable[int] | Indexable | int
 
 
 def choose_sampler(
@@ -22,17 +29,23 @@ def choose_sampler(
     num_shards: int | None,
     shard_id: int | None,
     conflict: type[Exception] = RuntimeError,
+    with_indices: bool = False,
 ) -> BaseSampler:
-    """The sampler that a source's arguments stand for. Shuffling is on unless it is turned off."""
+    """The sampler that a source's arguments stand for. Shuffling is on unless it is turned off.
+
+    `with_indices` allows `num_samples` and `shuffle=False` beside a `sampler` that is only some indices.
+    """
     if (num_shards is None) != (shard_id is None):
         raise conflict(f"{owner}: num_shards and shard_id go together; give both or neither.")
     if num_shards is not None and shard_id is not None and not 0 <= shard_id < num_shards:
         raise ValueError(f"{owner}: shard_id must be from 0 to {num_shards - 1}, got {shard_id}.")
     if sampler is not None:
         others = {"shuffle": shuffle, "num_samples": num_samples, "num_shards": num_shards}
+        if with_indices and not isinstance(sampler, BaseSampler):
+            others |= {"shuffle": shuffle or None, "num_samples": None}
         if given := [name for name, value in others.items() if value is not None]:
             raise conflict(f"{owner}: sampler cannot be combined with {given[0]}; say that in the sampler instead.")
-        return as_sampler(sampler)
+        return as_sampler(sampler, num_samples)
     level = {None: Shuffle.GLOBAL, True: Shuffle.GLOBAL, False: Shuffle.FALSE}.get(shuffle, shuffle)  # type: ignore[arg-type]
     assert isinstance(level, Shuffle)
     if num_shards is not None and shard_id is not None:

@@ -7,7 +7,6 @@ from feedline.api.pipeline import recorded
 from feedline.api.sources.arguments import SamplerLike, choose_sampler
 from feedline.api.sources.files import FilesDataset
 from feedline.common.checks import Count, Names, Positive, as_names
-from feedline.common.errors import OpError
 from feedline.ops.formats.mindrecord.source import MindRecords, find_set
 from feedline.ops.ordering.samplers import Shuffle
 from feedline.storage.paths import Paths
@@ -49,14 +48,8 @@ class MindDataset(FilesDataset):
         chosen = choose_sampler("MindDataset", sampler, shuffle, num_samples, num_shards, shard_id)
         if shuffle in (Shuffle.FILES, Shuffle.INFILE) and num_samples:
             raise ValueError(f"MindDataset: {shuffle} cannot be combined with num_samples.")
-        op = MindRecords(find_set("MindDataset", dataset_files), names, padded_sample, num_padded or 0)
-        if num_padded and num_shards:
-            op.prepare()
-            if len(op) % num_shards:
-                raise OpError(
-                    f"MindDataset: {op.stored} rows and num_padded={num_padded} do not divide by {num_shards}. "
-                    f"num_padded={-op.stored % num_shards} would."
-                )
+        files = find_set("MindDataset", dataset_files)
+        op = MindRecords(files, names, padded_sample, num_padded or 0).replace(shards=num_shards or 1)
         if op.remote and sampler is None and not num_padded and shuffle not in (False, Shuffle.FALSE):
             super().__init__(op, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
         else:  # only the order above goes by chunks; a sampler's shards take every nth row

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from feedline.actors.direct import RandomAccess
 from feedline.api.cache import DatasetCache
-from feedline.api.dataset import SourceDataset
+from feedline.api.dataset import Dataset, SourceDataset
 from feedline.api.pipeline import recorded
 from feedline.api.sources.arguments import SamplerLike, choose_sampler
 from feedline.blocks import values
@@ -33,17 +34,19 @@ def _runs_once(source: Any) -> bool:
     return isinstance(source, Iterator) and not getattr(getattr(source.__iter__, "__code__", None), "co_names", ())
 
 
+def _type_of(dtype: Any) -> str:
+    return type_name(as_dtype("GeneratorDataset", dtype))
+
+
 def _row_reader(names: list[str], types: Sequence[Any] | None, schema: Schema | None) -> RowReader:
-    kinds = None if types is None else [type_name(as_dtype("GeneratorDataset", one)) for one in types]
+    kinds = None if types is None else [None if one is None else _type_of(one) for one in types]
     if schema is not None:
         declared = {column["name"]: column["type"] for column in schema.columns}
-        if kinds is not None or not declared.keys() >= set(names):
-            raise ValueError("GeneratorDataset: with a schema, give no column_types and only its own column_names.")
-        names = names or list(declared)
+        names = names if names and declared.keys() >= set(names) else list(declared)
         kinds = [declared[name] for name in names]
     if not names:
         raise ValueError("GeneratorDataset: give column_names or a schema.")
-    if kinds is not None and len(kinds) != len(names):
+    if kinds and len(kinds) != len(names):
         raise ValueError(f"GeneratorDataset: there are {len(names)} column_names and {len(kinds)} column_types.")
     return RowReader(names, kinds)
 
@@ -56,6 +59,7 @@ class GeneratorDataset(SourceDataset):
     `num_parallel_workers` is above 1; `python_multiprocessing=False` makes those threads. Any other source is read by
     one thread in order, and `shuffle=True` mixes it within windows of 1,024 rows.
 
+    A dataset as the source is iterated, unless there is a sampler. `dataset[i]` is the source's item as it gave it.
     With `cache`, the source must give the same row for an index every time, and an iterable the same rows.
     """
 
@@ -80,6 +84,8 @@ class GeneratorDataset(SourceDataset):
         cache: DatasetCache | None = None,
     ) -> None:
         name, indexed = "GeneratorDataset", _is_indexed(source)
+        if isinstance(source, Dataset):
+            indexed = indexed and self._indexes(source, sampled=sampler is not None or batch_sampler is not None)
         if not (indexed or callable(source) or isinstance(source, Iterable)):
             raise TypeError(f"{name}: source must be random-access, iterable or callable, got {type(source).__name__}.")
         if indexed and not hasattr(source, "__len__"):
@@ -103,14 +109,25 @@ class GeneratorDataset(SourceDataset):
             batching = [batch] if collate_fn is None else [batch, PerBatch(collate_fn, (), (), processes, True)]
         elif collate_fn is not None:
             raise ValueError(f"{name}: collate_fn needs batch_sampler.")
-        chosen = choose_sampler(name, sampler, shuffle, num_samples, num_shards, shard_id, ValueError)
+        chosen = choose_sampler(name, sampler, shuffle, num_samples, num_shards, shard_id, ValueError, True)
         super().__init__(op, chosen, workers, cache=cache, batching=batching)
+        self._sizes = {"source_len": len(source) if indexed else -1}
+
+    def _indexes(self, dataset: Dataset, sampled: bool) -> bool:
+        """Whether a dataset that is the source is read by index."""
+        return sampled and not dataset._streamed()
+
+    def _arguments(self) -> dict[str, Any]:
+        return super()._arguments() | self._sizes
+
+    def _item(self, rows: RandomAccess, index: int) -> Any:
+        return self._op.source[rows.record(index)]  # type: ignore[attr-defined]
 
 
 class NumpySlicesDataset(SourceDataset):
     """Slices data along its first axis. A list or array is one column, a tuple or dict one column per item.
 
-    Numeric arrays are used where they are, without a copy.
+    A pandas frame has its own columns. Numeric arrays are used where they are, without a copy.
     """
 
     @recorded
@@ -128,6 +145,8 @@ class NumpySlicesDataset(SourceDataset):
         cache: DatasetCache | None = None,
     ) -> None:
         name = "NumpySlicesDataset"
+        if hasattr(data, "iloc"):  # pandas would look rows up by label
+            data = {key: data[key].to_numpy() for key in data.columns} if data.ndim == 2 else data.to_numpy()
         parts = list(data.values()) if isinstance(data, Mapping) else list(data) if isinstance(data, tuple) else [data]
         for part in parts:
             if isinstance(part, str | bytes) or not hasattr(part, "__len__") or getattr(part, "ndim", 1) == 0:
@@ -139,9 +158,12 @@ class NumpySlicesDataset(SourceDataset):
         names = as_names(column_names) or default
         if len(names) != len(parts):
             raise ValueError(f"{name}: there are {len(names)} column_names for {len(parts)} columns.")
-        chosen = choose_sampler(name, sampler, shuffle, num_samples, num_shards, shard_id, ValueError)
+        chosen = choose_sampler(name, sampler, shuffle, num_samples, num_shards, shard_id, ValueError, True)
         workers = None if num_parallel_workers == 1 else num_parallel_workers
         super().__init__(Arrays(name, dict(zip(names, map(as_column, parts)))), chosen, workers, cache=cache)
+
+    def _item(self, rows: RandomAccess, index: int) -> Any:
+        return tuple(rows.row(index))
 
 
 class PaddedDataset(SourceDataset):
@@ -150,8 +172,8 @@ class PaddedDataset(SourceDataset):
     @recorded
     def __init__(self, padded_samples: Annotated[list[dict], NOT_EMPTY]) -> None:
         names = list(padded_samples[0])
-        if not names or any(sample.keys() != padded_samples[0].keys() for sample in padded_samples):
-            raise ValueError("PaddedDataset: every sample needs the same columns, and at least one.")
+        if not names or any(not sample.keys() >= padded_samples[0].keys() for sample in padded_samples):
+            raise ValueError("PaddedDataset: every sample needs the columns of the first, and at least one.")
         op = Arrays("PaddedDataset", {n: [values.as_value(sample[n]) for sample in padded_samples] for n in names})
         super().__init__(op.replace(padding=True), SequentialSampler())
 
@@ -183,7 +205,7 @@ class RandomDataset(SourceDataset):
         schema = as_schema(schema)
         specs = {column["name"]: dict(column) for column in schema.columns}
         if not specs or not specs.keys() >= set(names):
-            raise ValueError(f"{name}: the schema has the columns {list(specs)}, and columns_list is {names}.")
+            raise RuntimeError(f"{name}: the schema has the columns {list(specs)}, and columns_list is {names}.")
         rows = total_rows or schema.num_rows or int(rng.integers(1, 1025))
         chosen = choose_sampler(name, None, shuffle, num_samples, num_shards, shard_id)
         op = Made(name, rows, seed, [specs[column] for column in names or specs])

@@ -1,4 +1,4 @@
-"""`MnistDataset`, `Cifar10Dataset` and `Cifar100Dataset`."""
+"""`MnistDataset`, `FashionMnistDataset`, `Cifar10Dataset` and `Cifar100Dataset`."""
 
 import functools
 from collections.abc import Callable
@@ -40,6 +40,12 @@ class MnistDataset(SourceDataset):
     """MNIST's IDX files, gzipped or not: `image` (28, 28, 1) and `label` (uint32). Test rows come before the others."""
 
     __init__ = _constructor("MnistDataset", ["label"], load_mnist)
+
+
+class FashionMnistDataset(SourceDataset):
+    """Fashion-MNIST, which has the files and the columns of `MnistDataset`."""
+
+    __init__ = _constructor("FashionMnistDataset", ["label"], load_mnist)
 
 
 class Cifar10Dataset(SourceDataset):

@@ -8,7 +8,6 @@ from feedline.api.sources.arguments import SamplerLike
 from feedline.api.sources.files import FilesDataset
 from feedline.blocks.fields import Field
 from feedline.common.checks import Count, Names, PathLike, Positive, as_names
-from feedline.ops.formats.record_source import require_known
 from feedline.ops.formats.tfrecord import TFRecords
 from feedline.ops.ordering.samplers import Shuffle
 from feedline.ops.schema import Schema, as_schema
@@ -19,7 +18,7 @@ def _fields(schema: Schema) -> dict[str, Field]:
     fields = [Field(column["name"], column["type"], tuple(column.get("shape", [-1]))) for column in schema.columns]
     for name, kind, shape in fields:
         if shape.count(-1) > 1:
-            raise ValueError(f'TFRecordDataset: "{name}" has several unknown sizes, and a record stores no shape.')
+            raise RuntimeError(f'TFRecordDataset: "{name}" has several unknown sizes, and a record stores no shape.')
         if not kind.startswith(("int", "uint", "float", "bool", "string", "bytes")):
             raise ValueError(f'TFRecordDataset: "{name}" is declared as {kind}, which no feature can become.')
     return {field.name: field for field in fields}
@@ -56,9 +55,7 @@ class TFRecordDataset(FilesDataset):
     ) -> None:
         files, names = find_files("TFRecordDataset", dataset_files), as_names(columns_list)
         declared = Schema() if schema is None else as_schema(schema)
-        if fields := _fields(declared):
-            require_known(names, list(fields), "TFRecordDataset: columns_list", "the schema has")
-        op = TFRecords(files, names, fields, defaults or {}, compression_type or "")
+        op = TFRecords(files, names, _fields(declared), defaults or {}, compression_type or "")
         limit = num_samples or declared.num_rows
         by_file = (num_shards or 1) > 1 and not shard_equal_rows and not (compression_type and limit)
         # The default level cannot be told from one that was given, so it does not conflict with a sampler.

@@ -1,5 +1,6 @@
 """`sync_wait`: a view whose size is the number of rows that the trainer has let through so far."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,16 @@ import numpy as np
 
 from feedline.common.errors import OpError
 from feedline.ops.base import RunsIn, View
-from feedline.ops.positions import Checkpoint, Lap, Size
+from feedline.ops.positions import ENDLESS, Checkpoint, Lap, Size
 from feedline.ops.router import Resume, Route, Router
+
+readers: weakref.WeakSet[Any] = weakref.WeakSet()  # those of this process, which may be waiting at a gate
+
+
+def grant(condition: str, count: int | None = None) -> None:
+    """Add credit to the gates of that name in every running pipeline."""
+    for reader in list(readers):
+        reader.sync_update(condition, count)
 
 
 class Gate(View):
@@ -24,6 +33,12 @@ class Gate(View):
 
     def __init__(self, condition: str, credit: int, callback: Callable[[Any], Any] | None) -> None:
         self.condition, self.credit, self.callback = condition, credit, callback
+        self.awaited = f'sync_update("{condition}"). Call it after every batch, an epoch\'s last included'
+        self.switch = {"disabled": False}  # shared by all copies
+
+    def disable(self) -> None:
+        self.switch["disabled"] = True
+        grant(self.condition, 0)  # wakes the runs that wait
 
     def describe(self) -> str:
         return f"sync_wait({self.condition})"
@@ -42,11 +57,11 @@ class _GateRouter(Router[Gate], of=Gate):
 
     def sync_update(self, condition: str, count: int | None) -> None:
         if condition == self.op.condition:
-            self._granted += count or self.op.credit
+            self._granted += self.op.credit if count is None else count
 
     def size(self, lap: Lap, want: int) -> Size:
         before = self._spent_before.setdefault(lap, self._spent)
-        allowed = self._granted - before
+        allowed = ENDLESS if self.op.switch["disabled"] else self._granted - before
         known, final = self.inputs[0].size(lap, min(want, allowed))
         if known > allowed or (known == allowed and not final):
             self._blocking = want > allowed
@@ -75,6 +90,5 @@ class _GateRouter(Router[Gate], of=Gate):
     def stalled(self, seconds: float) -> None:
         if self._blocking and seconds > (timeout := self.routing.settings.callback_timeout):
             raise OpError(
-                f'{self.op.title} waited {timeout} s for sync_update("{self.op.condition}"). Call it after every '
-                "batch, an epoch's last included, or raise config.set_callback_timeout."
+                f"{self.op.title} waited {timeout} s for {self.op.awaited}, or raise config.set_callback_timeout."
             )

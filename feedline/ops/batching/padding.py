@@ -21,7 +21,7 @@ def as_pad_info(owner: str, given: dict[str, Any]) -> PadInfo:
             raise ValueError(f"{owner}: pad_info[{name!r}] must be None or a (shape, value) tuple, got {pair!r}.")
         shape, value = pair or (None, None)
         info[name] = (
-            check(owner, f"the shape in pad_info[{name!r}]", shape, Sequence[Positive | None] | None),
+            check(owner, f"the shape in pad_info[{name!r}]", shape, Sequence[Positive | None] | None) or None,
             check(owner, f"the value in pad_info[{name!r}]", value, bool | float | str | bytes | None),
         )
     return info

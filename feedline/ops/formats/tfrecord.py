@@ -89,6 +89,7 @@ class TFRecords(SpanSource):
         return first or [], kinds if self.schema else empty | kinds
 
     def check(self) -> None:
+        require_known(self.wanted, list(self.schema) or self.wanted, "columns_list", "the schema has")
         first, kinds = self._probe()
         names = self.wanted or list(self.schema) or sorted({*first, *self.defaults})
         if not names:
@@ -100,10 +101,9 @@ class TFRecords(SpanSource):
             kind = kinds.get(name)
             if field := self.schema.get(name):
                 kind = kind or (BYTES if field.type == "uint8" else _kind_of(field.type))
-                if kind != _kind_of(field.type) and (kind, field.type) != (BYTES, "uint8"):
-                    if (kind, _kind_of(field.type)) != (INTS, FLOATS):
-                        held = "bytes" if kind == BYTES else _INFERRED[kind]
-                        raise ValueError(f'the feature "{name}" holds {held}, which cannot become {field.type}.')
+                if (kind == BYTES) != (_kind_of(field.type) == BYTES) and field.type != "uint8":
+                    held = "bytes" if kind == BYTES else _INFERRED[kind]
+                    raise ValueError(f'the feature "{name}" holds {held}, which cannot become {field.type}.')
             else:
                 kind = kind or _kind_of(values.kind(values.as_value(self.defaults.get(name, 0))))
                 field = Field(name, _INFERRED[kind], (-1,))
@@ -130,12 +130,31 @@ class TFRecords(SpanSource):
         return [found[name] for name in names]
 
 
+def _as_declared(field: Field, flat: np.ndarray) -> np.ndarray:
+    """Numbers as a schema's bools, or floats without their fractions for its integers. `cast` checks the range."""
+    if field.type == "bool":
+        return flat != 0
+    if flat.dtype.kind != "f" or _kind_of(field.type) == FLOATS:
+        return flat
+    if (wrong := ~(np.abs(flat) < 2.0**63)).any():
+        raise ValueError(f'"{field.name}" holds {flat[wrong][0]}, which is out of range for {field.type}.')
+    return flat.astype(np.int64)
+
+
+def _joined_bytes(field: Field, data: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """A record's byte strings end to end. Only their equal length lets them be told apart again."""
+    if len(set(spans[:, 1].tolist())) > 1:
+        raise ValueError(f'"{field.name}" has byte strings of several lengths. Declare it as "string" or "bytes".')
+    flat = np.concatenate([data[:0], *(data[start : start + size] for start, size in spans.tolist())])
+    return flat.reshape(field.sizes(flat.size))
+
+
 def _column(feature: _Feature, data: np.ndarray, lists: np.ndarray, counts: np.ndarray, room: np.ndarray) -> Column:
     field = feature.field
     if feature.kind != BYTES:
         flat = room.view(_INFERRED[feature.kind])[: len(room)]
         (_records.read_ints if feature.kind == INTS else _records.read_floats)(data, lists, flat)
-        return field.column(field.cast(flat), counts)
+        return field.column(field.cast(_as_declared(field, flat)), counts)
     spans = np.empty((counts.sum(), 2), np.int64)
     _records.read_bytes(data, lists, spans)
     if field.type != "uint8":
@@ -143,7 +162,7 @@ def _column(feature: _Feature, data: np.ndarray, lists: np.ndarray, counts: np.n
     if (counts == 1).all():
         return field.raw_column(data, spans)
     if feature.declared and (counts > 1).any():
-        raise ValueError(f'"{field.name}" has {counts.max()} byte strings. Declare it as "string" or "bytes".')
+        return [_joined_bytes(field, data, row) for row in np.split(spans, np.cumsum(counts)[:-1])]
     several = field._replace(type="bytes")
     return [
         several.texts(data, row) if len(row) > 1 else columns.row(field.raw_column(data, row.sum(axis=0)[None]), 0)

@@ -1,9 +1,11 @@
 """Samplers: which rows a source gives, and in which order."""
 
+import contextlib
 import copy
 import enum
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Annotated, Any, NamedTuple
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -95,6 +97,13 @@ def require_in_range(owner: str, indices: np.ndarray, size: int) -> np.ndarray:
     return indices
 
 
+def _by_position(indices: Any) -> Iterator[int]:
+    """The items of an object with `__getitem__`: up to its length, or without one up to an `IndexError`."""
+    with contextlib.suppress(*() if isinstance(indices, Sized) else (IndexError,)):
+        for position in range(len(indices)) if isinstance(indices, Sized) else itertools.count():
+            yield indices[position]
+
+
 class BaseSampler:
     """What all samplers share."""
 
@@ -124,6 +133,11 @@ class BaseSampler:
     def is_shuffled(self) -> bool:
         return any(link._shuffles for link in self._chain())
 
+    def get_shuffle_mode(self) -> Shuffle:
+        """How this sampler itself shuffles."""
+        level = getattr(self, "shuffle", self._shuffles)
+        return level if isinstance(level, Shuffle) else Shuffle.GLOBAL if level is True else Shuffle.FALSE
+
     def is_sharded(self) -> bool:
         return any(getattr(link, "num_shards", 1) > 1 for link in self._chain())
 
@@ -152,7 +166,7 @@ class BaseSampler:
 class Sampler(BaseSampler):
     """The base class for samplers of your own: define `__iter__`, which can read `self.dataset_size`.
 
-    It is iterated once per epoch, in your process.
+    `__getitem__` with `__len__` does as well. It is iterated once per epoch, in your process.
     """
 
     dataset_size = 0
@@ -163,20 +177,28 @@ class Sampler(BaseSampler):
         self.num_samples = num_samples
 
     def __iter__(self) -> Iterator[int]:
-        raise NotImplementedError
+        if not hasattr(self, "__getitem__"):
+            raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
+        return _by_position(self)
 
     def reset(self) -> None:
         """Called after each pass."""
 
+    def get_indices(self) -> np.ndarray:
+        """Iterate it once, up to `num_samples` indices. It may give them one by one or in arrays."""
+        indices: list[Any] = list(itertools.islice(self, self._most()))
+        if indices and np.ndim(indices[0]):
+            indices = list(itertools.chain.from_iterable(indices))
+        return as_indices(type(self).__name__, indices)
+
+    def _most(self) -> int | None:
+        return self.num_samples or None
+
     def _order(self, rows: Population, key: int) -> Order:
         self.dataset_size = rows.size
-        name, indices = type(self).__name__, []
-        for index in self:
-            indices.append(index)
-            if len(indices) == self.num_samples:
-                break
+        indices = self.get_indices()
         self.reset()
-        return listed(require_in_range(name, as_indices(name, indices), rows.size))
+        return listed(require_in_range(type(self).__name__, indices, rows.size))
 
     def _stand_in(self) -> "BaseSampler":
         return scratch_copy(self)
@@ -191,17 +213,34 @@ class Sampler(BaseSampler):
 class IterableSampler(Sampler):
     """Any iterable of indices, such as a PyTorch sampler."""
 
-    def __init__(self, indices: Iterable[int]) -> None:
-        self.indices = list(indices) if isinstance(indices, Iterator) else indices
+    def __init__(self, sampler: Any, num_samples: int | None = None) -> None:
+        super().__init__(num_samples)
+        if not (isinstance(sampler, Iterable) or hasattr(sampler, "__getitem__")) or isinstance(sampler, str | type):
+            raise TypeError(f"sampler must be a sampler or an iterable of indices, got {sampler!r}.")
+        self.sampler = list(itertools.islice(sampler, self._most())) if isinstance(sampler, Iterator) else sampler
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self.indices)
+        return iter(self.sampler) if isinstance(self.sampler, Iterable) else _by_position(self.sampler)
 
     def _stand_in(self) -> "BaseSampler":
-        return IterableSampler(scratch_copy(self.indices))
+        return type(self)(scratch_copy(self.sampler), self.num_samples)
 
     def _set_epoch(self, epoch: int) -> None:
-        pass_epoch_to(self.indices, epoch)
+        pass_epoch_to(self.sampler, epoch)
+
+
+class IterSampler(IterableSampler):
+    """A sampler made of any object with `__iter__` or `__getitem__`, so that it can have or be a child.
+
+    It gives `num_samples` indices at most, or without that as many as the object's `__len__` says.
+    """
+
+    def get_num_samples(self) -> int | None:
+        return self._most()
+
+    def _most(self) -> int | None:
+        source = getattr(self, "sampler", None)
+        return self.num_samples or (len(source) if isinstance(source, Sized) else None)
 
 
 class SequentialSampler(BaseSampler):
@@ -346,17 +385,22 @@ class DistributedSampler(BaseSampler):
         self.num_samples, self.offset = num_samples, offset
         self._shuffles = shuffle not in (False, Shuffle.FALSE)
 
+    def set_offset(self, offset: int) -> Self:
+        """Change `offset`, before the sampler is used. Returns the sampler."""
+        self.offset = DistributedSampler(self.num_shards, self.shard_id, offset=offset).offset
+        return self
+
     def get_num_samples(self) -> int | None:
         below = self.child_sampler.get_num_samples() if self.child_sampler else None
         return min(filter(None, (self.num_samples, below and -(-below // self.num_shards))), default=None)
 
 
-def as_sampler(sampler: BaseSampler | Iterable[int] | int) -> BaseSampler:
+def as_sampler(sampler: Any, num_samples: int | None = None) -> BaseSampler:
+    """A sampler as it is, or one that gives up to `num_samples` of some indices."""
     if isinstance(sampler, BaseSampler):
         return sampler
-    if isinstance(sampler, str):
-        raise TypeError(f"sampler must be a sampler or an iterable of indices, got {sampler!r}.")
-    return SubsetSampler(sampler) if isinstance(sampler, Sequence | np.ndarray | int) else IterableSampler(sampler)
+    fixed = isinstance(sampler, Sequence | np.ndarray | int) and not isinstance(sampler, str)
+    return SubsetSampler(sampler, num_samples) if fixed else IterableSampler(sampler, num_samples)
 
 
 def stacked(parent: BaseSampler, child: BaseSampler | None) -> BaseSampler:

@@ -27,7 +27,9 @@ _END: Any = object()
 class RowReader:
     """Turns what a source gives into one value per column."""
 
-    def __init__(self, names: Sequence[str], kinds: Sequence[str] | None) -> None:
+    convert = staticmethod(values.as_value)
+
+    def __init__(self, names: Sequence[str], kinds: Sequence[str | None] | None) -> None:
         self.names, self.kinds = list(names), kinds
 
     def __call__(self, item: Any) -> list[Any]:
@@ -39,9 +41,9 @@ class RowReader:
             item = [item[name] for name in names] if by_name else (item,)
         if len(item) != len(names):
             raise ValueError(f"the source gave {len(item)} values for the columns {names}.")
-        row = list(map(values.as_value, item))
+        row = list(map(self.convert, item))
         for name, kind, value in zip(names, self.kinds or (), row, strict=False):
-            if values.kind(value) != kind:
+            if kind and values.kind(value) != kind:
                 raise TypeError(f'column "{name}" is declared as {kind}, but the source gave {values.kind(value)}.')
         return row
 

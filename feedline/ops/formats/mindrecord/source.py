@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline.blocks.block import PADDING, SOURCE, Block
 from feedline.blocks.columns import Column
-from feedline.blocks.fields import filled
+from feedline.blocks.fields import Field, filled
 from feedline.ops.context import Context
 from feedline.ops.formats.mindrecord.format import BLOB, RAW, Layout, layout_of, locate_rows, read_header
 from feedline.ops.formats.record_source import require_known
@@ -51,8 +51,16 @@ def find_set(owner: str, paths: Paths) -> list[File]:
     return [file for file in found if not (file.path.endswith(".db") and file.path[:-3] in names)]
 
 
+def _padding(field: Field, given: Any) -> np.ndarray:
+    """The value of a padded row. Bytes may be given as an array of uint8."""
+    is_bytes = field.type == "bytes" and isinstance(given, np.ndarray) and given.dtype == np.uint8
+    return field.value(given.tobytes() if is_bytes else given)
+
+
 class MindRecords(SpanSource):
     """The files' rows, and then `padded` copies of `sample`. `name` is the public class that messages name."""
+
+    shards = 1  # among which the padding must divide the rows evenly
 
     def __init__(
         self,
@@ -84,7 +92,18 @@ class MindRecords(SpanSource):
         self._layout[:] = [Layout(*json.loads(layouts[0]))]
         require_known(self.wanted, list(self.layout.fields), "columns_list", "the files have")
         self.fields.update({name: self.layout.fields[name] for name in self.wanted or self.layout.fields})
-        self.sample.update({name: self.fields[name].value(self.sample[name]) for name in self.fields if self.sample})
+        self.sample.update(
+            {name: _padding(self.fields[name], self.sample[name]) for name in self.fields if self.sample}
+        )
+        if self.padded and len(self) % self.shards:
+            raise ValueError(
+                f"{self.stored} rows and num_padded={self.padded} do not divide by {self.shards}. "
+                f"num_padded={-self.stored % self.shards} would."
+            )
+
+    def labels(self, column: str) -> np.ndarray:
+        """The classes may be in any field of the files, and not only among the wanted ones."""
+        return SpanSource.labels(self.replace(fields=self.layout.fields), column)
 
     @property
     def stored(self) -> int:

@@ -17,14 +17,15 @@ def _is_plain(part: slice) -> bool:
     return all(isinstance(bound, int | np.integer | None) for bound in (part.start, part.stop, part.step))
 
 
-_Range = Annotated[slice, Rule(_is_plain, "hold integers", TypeError), Rule(lambda s: s.step != 0, "not step by 0")]
+_STEPS = Rule(lambda part: part.step != 0, "not step by 0", RuntimeError)
+_Range = Annotated[slice, Rule(_is_plain, "hold integers", TypeError), _STEPS]
 _Pick = int | list[int] | _Range | EllipsisType | None
 _Vector = Annotated[np.ndarray | None, Rule(lambda array: array.ndim == 1, "have one axis")]
 
 
 @op
 class Slice(Stacked):
-    """Pick elements, with one argument per axis: an index, a list of them, a slice, or `...` or None for all.
+    """Pick elements, with an argument per axis: an index, a list of them, a slice, or `...`, None or True for all.
 
     The rank stays as it is, so an index leaves an axis of size 1.
 
@@ -37,7 +38,7 @@ class Slice(Stacked):
     example: ClassVar[dict[str, Any]] = {"slices": [slice(1, 4)]}
 
     def __init__(self, *picks: _Pick, slices: Sequence[_Pick] = ()) -> None:
-        self.slices = [*picks, *slices]
+        self.slices = [None if pick is True else pick for pick in (*picks, *slices)]
         self.__post_init__()
 
     def stacked(self, rows: np.ndarray) -> np.ndarray:

@@ -73,10 +73,11 @@ class SentencePieceVocab:
                 failures.append(error)
 
         model = io.BytesIO()
+        params = {name: value for name, value in params.items() if name != "model_prefix"}  # no file is written
         options = {"vocab_size": size, "character_coverage": coverage, "model_type": kind.name.lower()}
         train = library("sentencepiece").SentencePieceTrainer.train
         try:
-            train(sentence_iterator=sentences(), model_writer=model, **options, **{"minloglevel": 2, **params})
+            train(sentence_iterator=sentences(), model_writer=model, **{**options, "minloglevel": 2, **params})
         except (OSError, RuntimeError, ValueError) as error:
             failures.append(RuntimeError(f"SentencePieceVocab: training failed: {error}"))
         if failures:

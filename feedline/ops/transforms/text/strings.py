@@ -109,6 +109,38 @@ class RegexReplace(PerString):
         return string_vector([self._pattern.sub(self._template, string, count) for string in strings])
 
 
+_DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+
+
+def _without_between(text: str, opening: str, closing: str, filler: str) -> str:
+    """Replace each stretch from `opening` to the next `closing`."""
+    *closed, rest = text.split(closing)
+    parts = (part.partition(opening) for part in closed)
+    return "".join(before + (filler if opened else closing) for before, opened, _ in parts) + rest
+
+
+@op
+class FilterWikipediaXML(PerString):
+    """Reduce a line of a Wikipedia dump to words of a to z, with digits spelt out. A redirect becomes "".
+
+    Entities are dropped, and so is everything from a line's first tag to its last.
+
+    >>> FilterWikipediaXML()("[[Apollo 8]] &amp; the Moon<br/>").item()
+    'apollo eight the moon'
+    """
+
+    def _clean(self, text: str) -> str:
+        if "#redirect" in (text := text.lower()):
+            return ""
+        lines = [(line, line.find("<"), line.rfind(">")) for line in text.split("\n")]
+        text = "\n".join(line[:start] + line[end + 1 :] if 0 <= start < end else line for line, start, end in lines)
+        text = _without_between(_without_between(text, "<", ">", ""), "&", ";", " ")
+        return " ".join(_DIGITS[int(word)] if word.isdigit() else word for word in re.findall("[a-z]+|[0-9]", text))
+
+    def convert(self, strings: list[str]) -> np.ndarray:
+        return string_vector(list(map(self._clean, strings)))
+
+
 @op
 class ToNumber(PerString):
     """Parse each string as a number of `data_type`. Anything but the number and spaces round it is an error.
