@@ -113,6 +113,10 @@ PIPELINES = {
     "voc": lambda: ds.VOCDataset("voc", decode=True),
     "manifest": lambda: ds.ManifestDataset("manifest/data.manifest"),
     "mnist": lambda: ds.MnistDataset("mnist", "train", num_shards=2, shard_id=1),
+    "fashion": lambda: ds.FashionMnistDataset("mnist", "train"),
+    "celeba": lambda: ds.CelebADataset("celeba", usage="train"),
+    "cityscapes": lambda: ds.CityscapesDataset("city", decode=True),
+    "clue": lambda: ds.CLUEDataset("clue.json", "WSC"),
     "cifar10": lambda: ds.Cifar10Dataset("cifar10"),
     "cifar100": lambda: ds.Cifar100Dataset("cifar100"),
     "cached": lambda: ds.ImageFolderDataset("photos", cache=ds.DatasetCache(3, 10, spilling=True)),
@@ -163,7 +167,8 @@ def test_pipeline(name, inputs):
 
 def test_the_pipelines_above_cover_every_source_op_and_sampler(inputs):
     text = "".join(build().to_json() for build in PIPELINES.values())
-    classes = [kind for kind in vars(ds).values() if isinstance(kind, type) and kind not in (ds.Dataset, ds.Sampler)]
+    unnamed = (ds.Dataset, ds.BatchDataset, ds.RepeatDataset, ds.Sampler, ds.IterSampler)  # calls, or the user's code
+    classes = [kind for kind in vars(ds).values() if isinstance(kind, type) and kind not in unnamed]
     public = [kind.__name__ for kind in classes if issubclass(kind, ds.Dataset | BaseSampler)]
     assert [name for name in (*public, *RECORDED) if f'"{op_type(name)}"' not in text] == []
 

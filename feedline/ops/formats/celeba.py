@@ -41,6 +41,8 @@ class CelebA(AnnotatedImages):
             if len(marks) != len(names) or not {"1", "-1", "0"}.issuperset(marks) or file in found:
                 raise ValueError(f"line {number} of {place} must have a new file and {len(names)} times 1 or -1.")
             found[file] = [mark == "1" for mark in marks]
+        if len(found) != int(count[0]):
+            raise ValueError(f"{place} says {count[0]} images, and lists {len(found)}. Correct its first line.")
         return found
 
     def _in_usage(self, files: list[str]) -> list[str]:
