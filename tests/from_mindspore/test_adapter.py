@@ -1,4 +1,4 @@
-"""Where `feedline.mindspore` differs from `feedline`. The expected values are MindSpore's; tests/peers compares more."""
+"""Where the adapter differs from `feedline`. The expected values are MindSpore's, as in tests/peers."""
 
 import copy
 import inspect
@@ -65,7 +65,9 @@ def test_the_same_batches_plan_and_json_as_feedline(photos):
     assert not isinstance(feedline.deserialize(ours.to_json()), ds.Dataset)
 
 
-def test_functions_get_python_objects_as_they_were(host):
+def test_functions_get_python_objects_as_they_were():
+    ds.config.set_executor("processes")
+
     def source():
         tokens = []
         for i in range(2):
@@ -78,7 +80,7 @@ def test_functions_get_python_objects_as_they_were(host):
 
     mapped = ds.GeneratorDataset(source, "x").map(step, python_multiprocessing=True)
     assert rows(mapped) == [{"tokens": [0, 5, 2], "is_int": True}, {"tokens": [1, 5, 2], "is_int": True}]
-    assert rows(mapped.batch(2))[0]["tokens"].tolist() == [[0, 5, 2], [1, 5, 2]]
+    assert np.array(rows(mapped.batch(2))[0]["tokens"]).tolist() == [[0, 5, 2], [1, 5, 2]]
     assert values(numbers(2).map([lambda x: [int(x)], lambda items: items + [7]])) == [[0, 7], [1, 7]]
 
 

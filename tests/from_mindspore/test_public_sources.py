@@ -34,7 +34,7 @@ def test_celeba():
         len(ds.CelebADataset("celeba", usage="test"))
 
 
-def test_a_celeba_table_as_people_save_it(tmp_path):
+def test_a_celeba_table_as_people_save_it(tmp_path, caplog):
     table = tmp_path / "celeba/list_attr_celeba.txt"
     table.write_text(ATTRIBUTES.replace("\n", " \r\n\r\n").replace("  ", "\t"), encoding="utf-8-sig")
     assert np.array(column(ds.CelebADataset("celeba", shuffle=False), "attr")).tolist() == [[1, 0], [0, 0], [0, 1]]
@@ -42,11 +42,12 @@ def test_a_celeba_table_as_people_save_it(tmp_path):
         (ATTRIBUTES.replace("a.png -1", "a.png"), "line 4 of .*list_attr_celeba.txt"),
         (ATTRIBUTES.replace("a.png", "b.png"), "line 4 of"),
         (ATTRIBUTES[2:], "must start with the number"),
-        (ATTRIBUTES[:-12], "says 3 images, and lists 2"),
     ]:
         table.write_text(broken)
         with pytest.raises(RuntimeError, match=cause):
             len(ds.CelebADataset("celeba"))
+    table.write_text(ATTRIBUTES[:-12])
+    assert len(ds.CelebADataset("celeba")) == 2 and "says 3 images, and lists 2" in caplog.text
 
 
 def test_cityscapes(tmp_path):
@@ -61,7 +62,7 @@ def test_cityscapes(tmp_path):
         city("train_extra")
     with pytest.raises(RuntimeError, match="gtCoarse/train is missing"):
         len(city(quality_mode="coarse"))
-    with pytest.raises(RuntimeError, match="bonn_1_gtFine_color.png"):
+    with pytest.raises(RuntimeError, match=r"bonn_1_gtFine_color\.png"):
         levels(city(task="color"))
 
 
@@ -76,7 +77,7 @@ def test_clue():
         ("text", "U", "文0"),
     ]
     assert column(ds.CLUEDataset("clue.json", "WSC").batch(3), "label")[0].tolist() == ["true"] * 3
-    with pytest.raises(RuntimeError, match=r'clue.json, line 1.*no "sentence1"'):
+    with pytest.raises(RuntimeError, match=r'clue\.json, line 1.*no "sentence1"'):
         column(ds.CLUEDataset("clue.json", shuffle=False), "label")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
+from public_support import write_public
 from sources_support import write, write_cifar, write_coco, write_manifest, write_mnist, write_voc
 from support import digests, write_photos
 from test_contract import SAMPLES
@@ -24,6 +25,7 @@ def write_inputs(root):
     write_voc(root / "voc")
     write_manifest(root / "manifest", f"{root}/manifest/")
     write_mnist(root / "mnist")
+    write_public(root)
     write_cifar(root / "cifar10" / "data_batch_1.bin", [[1], [2], [3]])
     write_cifar(root / "cifar100" / "train.bin", [[1, 4], [2, 5], [3, 6]])
     write(root / "table.csv", "a,b\n1,x\n2,y\n3,z\n")

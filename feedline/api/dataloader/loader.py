@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from feedline.actors.reader import Reader
-from feedline.api.dataloader.collate import collate, convert
+from feedline.api.dataloader.collate import MakeTensor, collate, convert
 from feedline.api.dataloader.datasets import IterableDataset
 from feedline.api.dataloader.samplers import BatchSampler, RandomSampler, SequentialSampler, batches_of
 from feedline.api.sources.python import GeneratorDataset
@@ -113,7 +113,7 @@ class DataLoader:
     `multiprocessing_context`.
     """
 
-    _tensor = staticmethod(values.as_tensor)
+    _tensor: MakeTensor = staticmethod(values.as_tensor)
 
     @checked
     def __init__(

@@ -1,5 +1,6 @@
 """CelebA: images, and a table of their attributes."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from feedline.ops.formats.image_files import AnnotatedImages, Decrypt
 from feedline.storage.index import Index, pack_texts
 from feedline.storage.paths import Location
 from feedline.storage.reading import read_whole
+
+log = logging.getLogger("feedline")
 
 _PARTS = {"train": "0", "valid": "1", "test": "2"}
 _LARGEST_TABLE = 1 << 30
@@ -42,7 +45,7 @@ class CelebA(AnnotatedImages):
                 raise ValueError(f"line {number} of {place} must have a new file and {len(names)} times 1 or -1.")
             found[file] = [mark == "1" for mark in marks]
         if len(found) != int(count[0]):
-            raise ValueError(f"{place} says {count[0]} images, and lists {len(found)}. Correct its first line.")
+            log.warning("%s: %s says %s images, and lists %d.", self.title, place, count[0], len(found))
         return found
 
     def _in_usage(self, files: list[str]) -> list[str]:
