@@ -142,6 +142,7 @@ PIPELINES = {
     "flat_map": lambda: numbers(4).flat_map(twice),
     "padded_batch": lambda: numbers(9).map(ramp).padded_batch(2, pad_info={"x": ([6], -1)}),
     "bucket": lambda: numbers(9).map(ramp).bucket_batch_by_length("x", [3], [2, 3]),
+    "by_length": lambda: numbers(9).map(ramp).batch_by_length(8, "x"),
     "pack": lambda: numbers(9).map(ramp).pack(4, pad_value={"x": -1}),
     "nested": lambda: numbers(9).map(transforms.Compose([ramp, transforms.RandomApply([transforms.Fill(1)])])),
     "sync_wait": lambda: numbers(4).sync_wait("go", 100),
