@@ -42,7 +42,7 @@ def _rows_to_save(dataset: Pipeline) -> int | None:
     return total
 
 
-def save(dataset: Pipeline, file_name: PathLike, num_files: int, file_type: str, overwrite: bool) -> list[str]:
+def save(dataset: Pipeline, file_name: PathLike, num_files: int, file_type: str, overwrite: bool) -> list[Any]:
     from feedline.ops.formats.outputs import OUTPUTS
     from feedline.ops.formats.saving import Assemble, Encode, Ledger
     from feedline.storage.staging import Staging, require_free
@@ -80,5 +80,4 @@ def save(dataset: Pipeline, file_name: PathLike, num_files: int, file_type: str,
         staging.publish(moves, outdated())
     finally:
         staging.remove()
-    store, mark, options = target.store.partition("?")
-    return [store + (target.parent / name).path + mark + options for name in names]
+    return [(target.parent / name).as_given() for name in names]

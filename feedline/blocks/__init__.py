@@ -2,7 +2,8 @@
 
 | Module | Subject |
 |---|---|
-| `values` | one value of one row: an array or a dict |
+| `values` | one value of one row: an array, a dict, or a `Plain` |
+| `plain` | values that stay nested Python lists and dicts |
 | `columns` | the values of many rows |
 | `block` | named columns, and a tag for each row |
 | `keys` | each row's key, and the random numbers drawn from it |

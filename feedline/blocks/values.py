@@ -1,7 +1,7 @@
 """One value of one row: how it enters a pipeline, and how it is shown to user code.
 
-Inside a pipeline a value is an array or a dict. Text is an object array of `str` or of `bytes`, because NumPy's
-fixed-width text types drop trailing NULs. An array of no strings keeps its `U` or `S` dtype.
+Inside a pipeline a value is an array, a dict or a `Plain`. Text is an object array of `str` or of `bytes`, because
+NumPy's fixed-width text types drop trailing NULs. An array of no strings keeps its `U` or `S` dtype.
 """
 
 import pickle
@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+
+from feedline.blocks.plain import Plain
 
 
 class Tensor(np.ndarray):
@@ -66,9 +68,9 @@ def is_text(value: np.ndarray) -> bool:
 
 
 def kind(value: Any) -> str:
-    """The name of a value's type: a dtype's name, "string", "bytes" or "dict"."""
+    """The name of a value's type: a dtype's name, "string", "bytes", "dict" or "a Python value"."""
     if not isinstance(value, np.ndarray):
-        return type(value).__name__
+        return "a Python value" if isinstance(value, Plain) else type(value).__name__
     if not is_text(value):
         return value.dtype.name
     holds_bytes = value.dtype.kind == "S" or (value.size > 0 and isinstance(value.flat[0], bytes))
@@ -109,6 +111,10 @@ def as_value(value: Any) -> Any:
         array = np.array(value, order="C")
     elif isinstance(value, Mapping):
         return {key: _as_item(item) for key, item in value.items()}
+    elif isinstance(value, Plain):
+        return value
+    elif type(value) is list and value and type(value[0]) is dict:  # such as a chat's messages
+        return Plain(value)
     elif value is None:
         raise TypeError("got None where a value was expected; return an array, a number, a string or a dict")
     elif isinstance(value, bytearray | memoryview):
@@ -144,7 +150,7 @@ def _as_text(array: np.ndarray, given: Any) -> np.ndarray:
 def _as_item(item: Any) -> Any:
     """An item of a dict: converted if it can be, otherwise passed on as it is."""
     try:
-        return as_value(item)
+        return item if type(item) is list and item and type(item[0]) is dict else as_value(item)
     except (TypeError, ValueError):
         return Opaque(item) if isinstance(item, np.ndarray) else item
 
@@ -161,7 +167,7 @@ def shown(value: Any, copy: bool = True) -> Any:
     if isinstance(value, dict):
         return {key: shown(item, copy) for key, item in value.items()}
     if not isinstance(value, np.ndarray):
-        return value.item if isinstance(value, Opaque) else value
+        return value.get() if isinstance(value, Plain) else value.item if isinstance(value, Opaque) else value
     if value.dtype != object:
         return value.copy() if copy else value
     nul: Any = b"\0" if kind(value) == "bytes" else "\0"

@@ -1,10 +1,21 @@
 import numpy as np
 
-class RowScanner:
-    """`feed` and `finish` give the start, length and line of each row that has ended. -1 is no separator."""
+class _Scanner:
+    """`feed` and `finish` give the start, length and line of each row that has ended."""
 
-    open_quote: int
-    hollow_rows: int
-    def __init__(self, separator: int, skip_blank: bool) -> None: ...
+    row_start: int
+    row_line: int
+    stray_text: int
     def feed(self, units: np.ndarray) -> np.ndarray: ...
     def finish(self) -> np.ndarray: ...
+
+class RowScanner(_Scanner):
+    """-1 is no separator. `quoting` is "double", "none" or "backslash"."""
+
+    open_quote: int
+    has_quotes: bool
+    hollow_rows: int
+    def __init__(self, separator: int, skip_blank: bool, quoting: str = ...) -> None: ...
+
+class ItemScanner(_Scanner):
+    closed: bool

@@ -5,9 +5,11 @@
 | `indexes/` | where each row of a data file lies | `storage.index` | | the index is built again next time |
 | `unpacked/` | plain copies of compressed data | `storage.copies` | 256 MiB | an error: the rows need the copy |
 | `rows-v1/` | the rows of spilled caches | `actors.caches.disk` | 2 GiB | the cache takes no more rows |
+| `leases/` | which copies are in use | `storage.pruning` | | the copies may be pruned |
 
 Many processes use the folder at once, and any of them may be killed. So a file gets its name only when it is whole
-(`write_then_rename`), and one that is costly to make is made under a lock (`write_once`).
+(`write_then_rename`), and one that is costly to make is made under a lock (`write_once`). The folder may be
+shared between machines and users, and may have no locks.
 """
 
 import contextlib
@@ -39,6 +41,7 @@ class Area(NamedTuple):
 
 INDEXES = Area("indexes")
 UNPACKED = Area("unpacked", 256 << 20)
+LEASES = Area("leases")
 ROWS = Area("rows-v1", 2 << 30)
 
 
@@ -61,18 +64,23 @@ def write_then_rename(path: Path, *, draft: Path | None = None, permissions: int
 def write_once(path: Path, write: Callable[[BinaryIO], None]) -> None:
     """Have `write` fill the entry `<key>-<state>` unless it exists, and delete the key's entries for other states.
 
-    Of the processes that ask at once, the first writes and the others wait for it. The key must not contain a "-".
+    Of the processes that ask at once, the first writes and the others wait for it. Where no lock is to be had, each
+    writes a draft of its own. The key must not contain a "-".
     """
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     key = path.name.partition("-")[0]
-    with open(path.with_name(f"{key}.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with contextlib.ExitStack() as stack:
+        draft = None
+        with contextlib.suppress(OSError):  # as on Lustre and NFS without locks, or with another user's lock file
+            fcntl.flock(stack.enter_context(open(path.with_name(f"{key}.lock"), "w")), fcntl.LOCK_EX)
+            # The lock allows a fixed name, so a large draft that a killed process left behind is written over.
+            draft = path.with_name(f"{key}.partial")
         if path.exists():
             return
-        for outdated in path.parent.glob(f"{key}-*"):
-            outdated.unlink()
-        # The lock allows a fixed name, so a large draft that a killed process left behind is written over.
-        with write_then_rename(path, draft=path.with_name(f"{key}.partial")) as file:
+        for outdated in set(path.parent.glob(f"{key}-*")) - {path}:
+            with contextlib.suppress(OSError):
+                outdated.unlink()
+        with write_then_rename(path, draft=draft) as file:
             write(file)

@@ -1,183 +1,56 @@
-"""Finding files: from the paths, globs and URIs that users give to sorted lists of files.
+"""Finding files: from the paths, globs and URIs that users give to sorted lists of files."""
 
-A store is whatever `pyarrow.fs` reaches by URI, such as an S3 bucket. Local paths never import `pyarrow.fs`.
-"""
-
+import collections
+import contextlib
 import fnmatch
-import functools
 import glob
+import itertools
+import logging
+import math
 import os
-import posixpath
 import re
-import stat
-import sys
-import urllib.parse
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, NamedTuple
 
-from feedline.blocks.keys import derive
 from feedline.common.checks import NOT_EMPTY, PathLike
-from feedline.storage.requests import concurrently, retried
+from feedline.storage.places import PATH_ENCODING, PATH_ERRORS, File, Location, by_path, is_hidden, locate
+from feedline.storage.requests import AT_ONCE, concurrently
+from feedline.storage.stores import FOLDER, Info
+
+__all__ = ["PATH_ENCODING", "PATH_ERRORS", "File", "Location", "Paths", "is_hidden", "locate"]
+
+log = logging.getLogger("feedline")
 
 Paths = PathLike | Annotated[Sequence[PathLike], NOT_EMPTY]
-# A file or folder that `Location.entries` found: its relative path, whether it is a folder, and in a store its
-# `pyarrow.fs.FileInfo`. It is a plain tuple because a data set may have millions.
-Entry = tuple[str, bool, Any]
 
-_URI = re.compile(r"([a-z][a-z0-9+.-]+)://([^/?]*)([^?]*)(\?.*)?", re.IGNORECASE | re.DOTALL)
 _WILD = re.compile(r"[*?[]")
-_DEEPEST = 32
-
-# In loops over every file of a data set, `str.encode` with these gives the bytes of `os.fsencode` in less time.
-PATH_ENCODING, PATH_ERRORS = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
-
-
-@functools.cache
-def _connect(store: str, pid: int) -> tuple[Any, str]:
-    """A fork connects anew, and leaves its parent's connections alone."""
-    from pyarrow import fs
-
-    return retried(lambda: fs.FileSystem.from_uri(store))
+_BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
+_MOST_NAMES = 1_000_000
+_MOST_SHOWN = 5
 
 
-@dataclass(frozen=True)
-class Location:
-    """The place of a file or folder, on this machine or in a store. It need not exist.
+class Listing(NamedTuple):
+    """The files under a folder, or those that match `pattern` there, by relative path. None is no regular file."""
 
-    `str()` of it is for messages, and shows no password and no options: "s3://key:secret@bucket/a?region=x" has the
-    path "/a", the store "s3://key:secret@bucket?region=x", and is shown as "s3://bucket/a".
-    """
+    folder: Location
+    files: dict[str, File | None]
+    pattern: str = ""
 
-    path: str  # absolute, on this machine or within the store
-    store: str = field(default="", repr=False)  # the URI without its path, or "" for this machine
-
-    def __str__(self) -> str:
-        if not (uri := _URI.fullmatch(self.store)):
-            return self.path
-        return f"{uri[1]}://{re.sub(r'.*:.*@', '', uri[2])}{self.path}"
-
-    def __truediv__(self, name: str) -> "Location":
-        return Location(posixpath.normpath(posixpath.join(self.path, name)), self.store)
-
-    @property
-    def name(self) -> str:
-        return posixpath.basename(self.path)
-
-    @property
-    def parent(self) -> "Location":
-        return Location(posixpath.dirname(self.path), self.store)
-
-    def remote(self) -> tuple[Any, str]:
-        """The store's `pyarrow.fs.FileSystem`, one per process, and the path to give to it."""
-        filesystem, root = _connect(self.store, os.getpid())
-        return filesystem, (root.rstrip("/") + self.path).rstrip("/")
-
-    def _info(self) -> Any:
-        filesystem, path = self.remote()
-        return retried(lambda: filesystem.get_file_info(path))
-
-    def is_folder(self) -> bool:
-        return self._info().type.name == "Directory" if self.store else os.path.isdir(self.path)
-
-    def file(self) -> "File | None":
-        """The regular file at this place, with its present size and time, or None if there is none."""
-        if self.store:
-            info = self._info()
-            return File(self.path, self.store, info.size, info.mtime_ns or 0) if info.is_file else None
-        try:
-            status = os.stat(self.path)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        return File(self.path, "", status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
-
-    def entries(self, enter: Callable[[str], bool] | None = lambda name: True) -> Iterator[Entry]:
-        """Walk this folder depth first, in the order of the names' bytes, and leave out what is hidden.
-
-        A disk and a store give the same order: a, a/x.jpg, a-b, a-b/y.jpg, a.jpg. Of the folder's own subfolders, only
-        those whose name `enter` accepts are walked, and with None, none are. Links are followed.
-
-        A disk is read with no `stat` call per file, so an entry that is no folder may be a pipe or a broken link.
-        A store is listed with one recursive request.
-        """
-        return self._store_entries(enter) if self.store else _disk_entries(self.path, "", enter)
-
-    def _store_entries(self, enter: Callable[[str], bool] | None) -> Iterator[Entry]:
-        from pyarrow import fs
-
-        filesystem, path = self.remote()
-        selector = fs.FileSelector(path, allow_not_found=True, recursive=enter is not None)
-        listed = [(info.path[len(path) + 1 :], info) for info in retried(lambda: filesystem.get_file_info(selector))]
-        for below, info in sorted(listed, key=lambda pair: pair[0].split("/")):
-            top, *inner = names = below.split("/")
-            if not any(map(is_hidden, names)) and (not inner or (enter and enter(top))):
-                yield below, not info.is_file, info
-
-    def walk(self, recursive: bool = True) -> list["File"]:
-        """The regular files under this folder, with their sizes and times. Hidden ones are left out.
-
-        They are sorted by whole path, which is not the order of `entries`: a-b/y.jpg, a.jpg, a/x.jpg.
-        """
-        entries = self.entries() if recursive else self.entries(enter=None)
-        files = (self._listed_file(below, info) for below, is_folder, info in entries if not is_folder)
-        return sorted(filter(None, files), key=_by_path)
-
-    def _listed_file(self, below: str, info: Any) -> "File | None":
-        if not self.store:
-            return (self / below).file()
-        return File(posixpath.join(self.path, below), self.store, info.size, info.mtime_ns or 0)
+    def take(self, owner: str, names: Iterable[str]) -> list[File]:
+        """The files of these names. Those that cannot be read are named in a warning."""
+        found = {name: self.files[name] for name in names}
+        broken = [name for name, file in found.items() if not file]
+        warn_left_out(owner, self.folder, broken, "each is a broken link, or no regular file")
+        return list(filter(None, found.values()))
 
 
-@dataclass(frozen=True)
-class File(Location):
-    """A file, with the size and modification time that it had when it was found."""
-
-    size: int = 0
-    time: int = 0  # of its last change, in nanoseconds
-
-    @property
-    def stamp(self) -> int:
-        """A 64-bit hash of the size and time, by which a cache notices that the file has changed."""
-        return derive(0, self.size, self.time)
-
-
-def _disk_entries(folder: str, prefix: str, enter: Callable[[str], bool] | None) -> Iterator[Entry]:
-    """`Location.entries` on a disk. `prefix` is the path of `folder` below the walk's root: "", "a/", "a/b/"."""
-    if prefix.count("/") > _DEEPEST:
-        raise OSError(f"{folder} is more than {_DEEPEST} folders deep; is there a loop of links?")
-    with os.scandir(folder) as found:
-        visible = [entry for entry in found if not is_hidden(entry.name)]
-    for entry in sorted(visible, key=lambda entry: entry.name.encode(PATH_ENCODING, PATH_ERRORS)):
-        try:
-            is_folder = entry.is_dir()
-        except NotADirectoryError:  # a broken link whose target leads through a file
-            is_folder = False
-        yield prefix + entry.name, is_folder, None
-        if is_folder and enter and (prefix or enter(entry.name)):
-            yield from _disk_entries(entry.path, f"{prefix}{entry.name}/", enter)
-
-
-def _by_path(file: Location) -> tuple[str, bytes]:
-    return file.store, os.fsencode(file.path)
-
-
-def is_hidden(name: str) -> bool:
-    """Whether listings skip this name: dot files, and the folder that macOS adds to archives."""
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def locate(path: PathLike) -> Location:
-    """Parse a path or a URI. In a URI, `?` starts the store's options, and the path is taken as it is written."""
-    text = os.fsdecode(path)
-    if not (uri := _URI.fullmatch(text)):
-        return Location(os.path.abspath(os.path.expanduser(text)))
-    if uri[1].lower() == "file":
-        return Location(os.path.abspath(urllib.parse.unquote(uri[3])))
-    return Location(uri[3].rstrip("/") or "/", f"{uri[1]}://{uri[2]}{uri[4] or ''}")
+def warn_left_out(owner: str, folder: Location, names: Sequence[str], cause: str) -> None:
+    if names:
+        more = f" and {len(names) - _MOST_SHOWN:,} more" * (len(names) > _MOST_SHOWN)
+        log.warning("%s: left out %s%s in %s: %s.", owner, ", ".join(names[:_MOST_SHOWN]), more, folder, cause)
 
 
 def _fits(names: Sequence[str], patterns: Sequence[str]) -> bool:
-    """Whether a path matches a glob, both split at "/". The pattern "**" matches any number of names."""
     if patterns and patterns[0] == "**":
         return any(_fits(names[skipped:], patterns[1:]) for skipped in range(len(names) + 1))
     if not names or not patterns:
@@ -185,45 +58,105 @@ def _fits(names: Sequence[str], patterns: Sequence[str]) -> bool:
     return fnmatch.fnmatchcase(names[0], patterns[0]) and _fits(names[1:], patterns[1:])
 
 
-def _matches(pattern: Location) -> list[File]:
+def fits(path: str, pattern: str) -> bool:
+    """Whether a relative path matches a glob. The pattern "**" matches any number of names."""
+    return _fits(path.split("/"), pattern.split("/"))
+
+
+def _listing(folder: Location, pattern: str = "") -> Listing:
+    """All that is under a folder, or what matches a glob there."""
+    if pattern and not folder.store:
+        infos = {name: folder.below(name).info() for name in glob.iglob(pattern, root_dir=folder.path, recursive=True)}
+        named = [(name, info) for name, info in sorted(infos.items()) if info != FOLDER]
+        return Listing(folder, {name: info and folder.below(name).file(info) for name, info in named}, pattern)
+    entries = folder.entries() if "/" in pattern or pattern in ("", "**") else folder.entries(enter=None)
+    named = [
+        (name, info) for name, is_folder, info in entries if not is_folder and (not pattern or fits(name, pattern))
+    ]
+    return Listing(folder, {name: folder.below(name).file(info) for name, info in named}, pattern)
+
+
+def _matches(pattern: Location) -> Listing:
     """The files that match a glob. A folder that exists, such as "run [1]", is taken as a name and not a pattern."""
-    folder = pattern
+    folder = pattern.parent
     while _WILD.search(folder.path) and not folder.is_folder():
         folder = folder.parent
-    rest = pattern.path[len(folder.path) :].lstrip("/")
-    if not pattern.store:
-        found = ((folder / name).file() for name in glob.iglob(rest, root_dir=folder.path, recursive=True))
-        return [file for file in found if file]
-    files = folder.walk("/" in rest or rest == "**") if rest else []
-    return [file for file in files if _fits(file.path[len(folder.path) :].lstrip("/").split("/"), rest.split("/"))]
+    return _listing(folder, pattern.path[len(folder.path) :].lstrip("/"))
 
 
-def _expand(owner: str, place: Location, endings: tuple[str, ...]) -> list[File]:
-    if file := place.file():
-        return [file]
-    if not place.is_folder():
-        if not (found := _matches(place)):
-            raise ValueError(
-                f"{owner}: {'no file matches' if _WILD.search(place.path) else 'there is no file'} {place}."
-            )
-        return found
-    if not endings:
-        raise ValueError(f"{owner}: {place} is a folder. Name its files, for example as {place / '*'}.")
-    if not (found := [file for file in place.walk() if file.name.lower().endswith(endings)]):
-        raise ValueError(f"{owner}: the folder {place} has no files ending in {', '.join(endings)}.")
-    return found
+def _alternatives(braced: str) -> Sequence[object]:
+    first, dots, last = braced.partition("..")
+    return range(int(first), int(last) + 1) if dots and "," not in braced else braced.split(",")
 
 
-def find_files(owner: str, paths: Paths, endings: tuple[str, ...] = ()) -> list[File]:
-    """Expand paths, globs and URIs to a sorted list of files. `ValueError` if one of them matches no file.
+def _spelled_out(owner: str, place: Location) -> list[Location]:
+    """The places that braces stand for: "{a,b}-{08..10}" gives a-08, a-09, a-10, b-08 and so on."""
+    pieces = _BRACES.split(place.path)
+    choices = [_alternatives(braced) for braced in pieces[1::2]]
+    if not 0 < math.prod(len(some[: _MOST_NAMES + 1]) for some in choices) <= _MOST_NAMES:
+        raise ValueError(f"{owner}: the ranges in a path must stand for 1 to {_MOST_NAMES:,} files.")
+    forms = [f"0{braced.index('.')}" if isinstance(some, range) else "" for braced, some in zip(pieces[1::2], choices)]
+    ends = (
+        "".join(f"{one:{form}}{text}" for one, form, text in zip(chosen, forms, pieces[2::2]))
+        for chosen in itertools.product(*choices)
+    )
+    return [Location(pieces[0] + end, place.store) for end in ends]
 
-    A folder expands to the files under it whose names have one of the lower-case `endings`. `owner` is the public
-    class or function that error messages name.
+
+def _listed_infos(places: Sequence[Location]) -> dict[Location, Info]:
+    """Where many of the places share a folder in a store, one listing answers for them all."""
+    infos: dict[Location, Info] = {}
+    for folder, count in collections.Counter(place.parent for place in places if place.store).items():
+        if count > AT_ONCE:
+            with contextlib.suppress(OSError):  # to list may be forbidden where to read is not
+                infos |= {folder.below(name): info for name, _, info in folder.entries(enter=None)}
+    return infos
+
+
+def _look_up(owner: str, places: Sequence[Location]) -> list[File | Listing]:
+    listed = _listed_infos(places)
+
+    def look_up(place: Location) -> Sequence[File | Listing]:
+        if info := listed.get(place) or place.info():
+            return [place.file(info) or _listing(place)]
+        if _WILD.search(place.path) and (listing := _matches(place)).files:
+            return [listing]
+        if _BRACES.search(place.path):
+            return _look_up(owner, _spelled_out(owner, place))
+        if not place.store and os.path.lexists(place.path):
+            raise ValueError(f"{owner}: {place} is a broken link, or a pipe or a device, which cannot be read twice.")
+        hint = " A web server lists no folders." * bool(place.store and not place.client.lists)
+        raise ValueError(
+            f"{owner}: {'no file matches' if _WILD.search(place.path) else 'there is no file'} {place}.{hint}"
+        )
+
+    asks_store = any(place.store and place not in listed for place in places)
+    return [one for found in concurrently(look_up, places, AT_ONCE if asks_store else 1) for one in found]
+
+
+def find_files(
+    owner: str, paths: Paths, endings: tuple[str, ...] = (), choose: Callable[[Listing], list[File]] | None = None
+) -> list[File]:
+    """Expand paths, globs, braces and URIs to a sorted list of files. `ValueError` if one of them gives no file.
+
+    A folder expands to the files under it whose names have one of the lower-case `endings`, unless `choose` picks the
+    files of each folder and glob. `owner` is the public class or function that messages name.
     """
     places = [locate(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
-    expand = functools.partial(_expand, owner, endings=endings)
-    found = concurrently(expand, places) if any(place.store for place in places) else map(expand, places)
-    return sorted((file for files in found for file in files), key=_by_path)
+    files = []
+    for found in _look_up(owner, places):
+        if isinstance(found, File):
+            files.append(found)
+            continue
+        folder, names, pattern = found
+        if not (pattern or endings):
+            raise ValueError(f"{owner}: {folder} is a folder. Name its files, for example as {folder / '*'}.")
+        wanted = (name for name in names if pattern or name.lower().endswith(endings))
+        if not (chosen := choose(found) if choose else found.take(owner, wanted)):
+            lack = f"the folder {folder} has no files ending in {', '.join(endings)}"
+            raise ValueError(f"{owner}: {f'no file matches {folder.below(pattern)}' if pattern else lack}.")
+        files += chosen
+    return sorted(files, key=by_path)
 
 
 def find_file(owner: str, path: PathLike) -> File:

@@ -1,4 +1,7 @@
-"""Reading a file's bytes. Reads from a store are ranged, concurrent and retried; local ones are system calls."""
+"""Reading a file's bytes. Reads from a store are ranged, concurrent and retried; local ones are system calls.
+
+Every read ends with a look at the file's size and time, so no byte of a file that has changed is handed out.
+"""
 
 import collections
 import functools
@@ -6,44 +9,58 @@ import io
 import itertools
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 
-from feedline.storage.paths import File, Location
-from feedline.storage.requests import concurrently, retried
+from feedline.storage.places import HOST, File, Location
+from feedline.storage.requests import AT_ONCE, concurrently
+from feedline.storage.stores import Info
 
 T = TypeVar("T")
 
-_GAP = 256 << 10  # ranges closer than this are cheaper to fetch from a store as one
-_REQUEST = 8 << 20  # the most bytes in one request
+_GAP = 64 << 10  # ranges closer than this are cheaper to fetch from a store as one
+_REQUEST = 4 << 20  # the most bytes in one request
+
+_first_seen: dict[File, Info] = {}  # this machine's own copies of the files that another machine found
+_checked_at: dict[File, float] = {}  # for stores that have a `check_interval`
 
 
-@functools.lru_cache(1024)
-def _remote_handle(file: File, pid: int) -> Any:
-    filesystem, path = file.remote()
-    return filesystem.open_input_file(path)
+def _require(file: File, now: Info | None) -> None:
+    known = Info(file.size, file.time)
+    if now and not file.store and file.host != HOST:
+        known = _first_seen.setdefault(file, Info(file.size, now.time))
+    if now != known and (change := known.change_to(now)):
+        raise OSError(f"{file} has changed since it was found: {change}.")
 
 
-def _require_size(file: File, size: int) -> None:
-    if size != file.size:
-        raise OSError(f"{file} has changed since it was found: it had {file.size:,} bytes and has {size:,}.")
+def require_unchanged(file: File, descriptor: int | None = None) -> None:
+    """Raise `OSError` if a file is not as it was found. `descriptor` is the local file, if that is open."""
+    if descriptor is not None:
+        status = os.fstat(descriptor)
+        return _require(file, Info(status.st_size, status.st_mtime_ns))
+    if file.store and (interval := file.client.check_interval):
+        if time.monotonic() < _checked_at.setdefault(file, time.monotonic()) + interval:
+            return None
+        del _checked_at[file]
+    return _require(file, file.info())
 
 
-def _fetch(file: File, start: int, stop: int) -> bytes:
+def _fetch(file: File, start: int, stop: int) -> tuple[bytes, Info | None]:
     """One range from a store, in one request. A short answer counts as a failure, and is retried."""
+    client, known = file.client, Info(file.size, file.time)
 
-    def request() -> bytes:
-        data = _remote_handle(file, os.getpid()).read_at(stop - start, start)
-        if len(data) < stop - start:
+    def request() -> tuple[bytes, Info | None]:
+        data, now = client.read(file.path, known, start, stop)
+        if len(data) != stop - start and not known.change_to(now := now or client.info(file.path)):
             raise OSError(f"the store sent {len(data):,} of {stop - start:,} bytes.")
-        return data
+        return data, now if now or len(data) == stop - start else Info(0, 0)
 
-    _require_size(file, retried(lambda: _remote_handle(file, os.getpid())).size())
     try:
-        return retried(request)
+        return client.request(request)
     except OSError as error:
         raise OSError(f"{file} cannot be read at offset {start:,}: {error}") from None
 
@@ -62,7 +79,10 @@ def _remote_ranges(file: File, starts: list[int], lengths: list[int]) -> list[by
         spans[-1][1] = max(spans[-1][1], starts[index] + lengths[index])
         span_of[index] = len(spans) - 1
     cuts = [[(at, min(at + _REQUEST, stop)) for at in range(start, stop, _REQUEST)] for start, stop in spans]
-    pieces = iter(concurrently(lambda cut: _fetch(file, *cut), list(itertools.chain(*cuts))))
+    answers = concurrently(lambda cut: _fetch(file, *cut), list(itertools.chain(*cuts)))
+    for now in {now for _, now in answers}:
+        _require(file, now) if now else require_unchanged(file)
+    pieces = (piece for piece, _ in answers)
     data = [b"".join(itertools.islice(pieces, len(parts))) for parts in cuts]
     inside = [start - spans[span][0] for start, span in zip(starts, span_of)]
     return [data[span][at : at + length] for span, at, length in zip(span_of, inside, lengths)]
@@ -71,7 +91,7 @@ def _remote_ranges(file: File, starts: list[int], lengths: list[int]) -> list[by
 def read_ranges(file: File, starts: Sequence[int] | np.ndarray, lengths: Sequence[int] | np.ndarray) -> list[bytes]:
     """The bytes of each range of a file, in the order given.
 
-    A range past the file's end raises `ValueError` before any is read. A file whose size has changed raises `OSError`.
+    A range past the file's end raises `ValueError` before any is read. A file that has changed raises `OSError`.
     """
     firsts, counts = np.asarray(starts).tolist(), np.asarray(lengths).tolist()
     for start, length in zip(firsts, counts):
@@ -80,8 +100,9 @@ def read_ranges(file: File, starts: Sequence[int] | np.ndarray, lengths: Sequenc
     if file.store:
         return _remote_ranges(file, firsts, counts)
     with open(file.path, "rb", buffering=0) as local:
-        _require_size(file, os.fstat(descriptor := local.fileno()).st_size)
+        descriptor = local.fileno()
         found = [os.pread(descriptor, length, start) for start, length in zip(firsts, counts)]
+        require_unchanged(file, descriptor)
     for index, (data, start, length) in enumerate(zip(found, firsts, counts)):
         if len(data) < length:  # one call gives at most 2 GiB
             found[index] += read_range(file, start + len(data), length - len(data))
@@ -95,25 +116,30 @@ def read_range(file: File, start: int = 0, length: int | None = None) -> bytes:
 
 def read_whole(place: Location, limit: int) -> np.ndarray:
     """A whole file as uint8, such as an image whose size is not known yet. One above `limit` bytes is refused."""
-
-    def read(file: Any, size: int) -> np.ndarray:
-        if size > limit:
-            raise ValueError(f"{place} has {size:,} bytes; the limit is {limit:,}.")
-        return np.frombuffer(file.read(), np.uint8)
-
-    def request() -> np.ndarray:
-        filesystem, path = place.remote()
-        with filesystem.open_input_file(path) as file:
-            return read(file, file.size())
-
+    data: bytes | int
     if place.store:
-        return retried(request)
-    with open(place.path, "rb", buffering=0) as local:
-        return read(local, os.fstat(local.fileno()).st_size)
+        client = place.client
+        try:
+            data = client.request(functools.partial(client.read_whole, place.path, limit))
+        except OSError as error:
+            kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
+            raise kind(f"{place} cannot be read: {error}") from None
+    else:
+        with open(place.path, "rb", buffering=0) as local:
+            data = size if (size := os.fstat(local.fileno()).st_size) > limit else local.read()
+    if isinstance(data, int):
+        raise ValueError(f"{place} has {data:,} bytes; the limit is {limit:,}.")
+    return np.frombuffer(data, np.uint8)
 
 
-class _RemoteFile(io.RawIOBase):
-    """A file in a store as a raw Python file. Each read is a `read_range`."""
+def read_files(places: Sequence[Location], limit: int) -> list[np.ndarray]:
+    """`read_whole` for many files, with up to `AT_ONCE` requests in flight. The first file that fails raises."""
+    threads = AT_ONCE if any(place.store for place in places) else 1
+    return concurrently(functools.partial(read_whole, limit=limit), places, threads)
+
+
+class _RangedFile(io.RawIOBase):
+    """A file as a raw Python file. Each read is a `read_range`."""
 
     def __init__(self, file: File) -> None:
         self.file, self.position = file, 0
@@ -141,7 +167,7 @@ class _RemoteFile(io.RawIOBase):
 
 def open_file(file: File, buffer: int = 1 << 20) -> BinaryIO:
     """Open a file for a scan or for a library. It is seekable, and reads `buffer` bytes at a time from a store."""
-    return io.BufferedReader(_RemoteFile(file), buffer) if file.store else open(file.path, "rb")
+    return io.BufferedReader(_RangedFile(file), max(1, min(buffer, file.size)) if file.store else 64 << 10)
 
 
 _chunk_caches: "weakref.WeakSet[ChunkCache]" = weakref.WeakSet()

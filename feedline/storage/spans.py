@@ -9,7 +9,7 @@ import numpy as np
 from feedline.blocks.runs import grouped, span
 from feedline.native import _records
 from feedline.storage.paths import File
-from feedline.storage.reading import ChunkCache, read_range, read_ranges
+from feedline.storage.reading import ChunkCache, read_range, read_ranges, require_unchanged
 from feedline.storage.requests import concurrently
 
 T = TypeVar("T")
@@ -108,8 +108,9 @@ def _gathered(data: bytes, offsets: np.ndarray, lengths: np.ndarray) -> memoryvi
 def _read_local(file: File, offsets: np.ndarray, out: np.ndarray, places: np.ndarray) -> None:
     descriptor = os.open(file.path, os.O_RDONLY)  # cheaper than a file object, and a shuffled block opens many files
     try:
-        if (size := os.fstat(descriptor).st_size) != file.size:
-            raise ValueError(f"the file has changed since it was indexed: it had {file.size:,} bytes and has {size:,}.")
         _records.read_spans(descriptor, offsets, out, places)
     finally:
-        os.close(descriptor)
+        try:
+            require_unchanged(file, descriptor)  # also after a failure, which a change would explain
+        finally:
+            os.close(descriptor)

@@ -11,16 +11,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from feedline.storage.paths import Location
-from feedline.storage.requests import retried
 
 _LARGEST_MOVE = 5 * 10**9  # the bytes that S3 copies in one request; a larger file passes through this process
 
 
 def filesystem_of(place: Location) -> tuple[Any, str]:
-    """The `pyarrow.fs.FileSystem` of a local or remote place, and the path to give to it."""
+    """The `pyarrow.fs.FileSystem` of a local or remote place, and the path to give to it.
+
+    It retries each request by itself, down to the parts of an upload, so do not retry around it.
+    """
     from pyarrow import fs
 
-    return place.remote() if place.store else (fs.LocalFileSystem(), place.path)
+    return place.client.for_writing(place.path) if place.store else (fs.LocalFileSystem(), place.path)
 
 
 def deliver(local: str, place: Location) -> None:
@@ -30,14 +32,9 @@ def deliver(local: str, place: Location) -> None:
             os.fsync(source.fileno())
             os.replace(local, place.path)
             return
-
-        def upload() -> None:
-            source.seek(0)
-            filesystem, path = place.remote()
-            with filesystem.open_output_stream(path, compression=None) as out:
-                shutil.copyfileobj(source, out, 8 << 20)
-
-        retried(upload)
+        filesystem, path = filesystem_of(place)
+        with filesystem.open_output_stream(path, compression=None) as out:
+            shutil.copyfileobj(source, out, 8 << 20)
 
 
 def _move(source: Location, target: Location) -> None:
@@ -47,7 +44,7 @@ def _move(source: Location, target: Location) -> None:
         return
     with (
         filesystem.open_input_stream(path, None) as old,
-        filesystem.open_output_stream(target.remote()[1], None) as new,
+        filesystem.open_output_stream(filesystem_of(target)[1], None) as new,
     ):
         shutil.copyfileobj(old, new, 8 << 20)
 
@@ -100,4 +97,4 @@ class Staging:
     def remove(self) -> None:
         filesystem, path = filesystem_of(self.folder)
         with contextlib.suppress(OSError):
-            retried(lambda: filesystem.delete_dir(path))
+            filesystem.delete_dir(path)

@@ -90,8 +90,8 @@ def test_nulls(path):
 
 
 def test_columns_without_an_array_form(tmp_path):
-    make = write(tmp_path / "a.parquet", {"id": [1], "uneven": [[[1], [2, 3]]], "clock": [datetime.time(1)]})
-    for name, cause in [("uneven", "uneven lists"), ("clock", "no array"), ("lable", "only.*clock")]:
+    make = write(tmp_path / "a.parquet", {"id": [1], "clock": [datetime.time(1)]})
+    for name, cause in [("clock", "no array"), ("lable", "only.*clock")]:
         with pytest.raises(RuntimeError, match=f'"{name}".*{cause}'):
             rows(make(name))
     assert ids(make("id")) == [1]

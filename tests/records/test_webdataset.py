@@ -94,13 +94,13 @@ def test_bad_members(tmp_path, members, cause):
 
 def test_damaged_archives(tmp_path):
     data = write_tar(tmp_path / "a.tar", samples([1, 2]), format=tarfile.GNU_FORMAT).read_bytes()
-    link, huge = tarfile.TarInfo("3.jpg"), tarfile.TarInfo("3.jpg")
-    link.type, huge.size = tarfile.SYMTYPE, 2**60
+    sparse, huge = tarfile.TarInfo("3.jpg"), tarfile.TarInfo("3.jpg")
+    sparse.type, huge.size = tarfile.GNUTYPE_SPARSE, 2**60
     for number, (content, cause) in enumerate([
         (data[:2048], "offset 1024, the data is cut short"),
         (data[:2300], "offset 2048, the data is cut short"),
         (data[:2048] + b"?" + data[2049:], "offset 2048, a tar header is damaged"),
-        (link.tobuf() + data, "offset 0, a member is a link"),
+        (sparse.tobuf() + data, "offset 0, a member is a sparse file"),
         (huge.tobuf(tarfile.GNU_FORMAT) + data, f"offset 0, a record claims {2**60}"),
     ]):  # fmt: skip
         (path := tmp_path / f"bad{number}.tar").write_bytes(content)

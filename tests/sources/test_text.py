@@ -13,7 +13,7 @@ from support import rows
 
 import feedline as ds
 from feedline.native._lines import RowScanner
-from feedline.ops.formats import lines
+from feedline.ops.formats import lines, row_finder
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_rows_across_scanned_blocks_and_the_limit_on_a_row(tmp_path, monkeypatch
     path = write(tmp_path / "a.txt", "\r\n\r\n".join(text))
     assert column(ds.TextFileDataset(path, shuffle=False), "text") == text
     assert sorted(column(ds.TextFileDataset(path), "text")) == sorted(text)
-    monkeypatch.setattr(lines, "LONGEST_ROW", 30)
+    monkeypatch.setattr(row_finder, "LONGEST_ROW", 30)
     with pytest.raises(RuntimeError, match=r"line 59 of .* above the limit"):
         read(ds.TextFileDataset, path.read_bytes())
 
@@ -194,7 +194,6 @@ def test_json_columns_defaults_and_lists_of_objects(read):
         ("{}", '"a" is missing or null'),
         ('{"a": 1.5}', re.escape('column_defaults={"a": 0.0}')),
         ('{"a": "1"}', "holds '1' among values of the type int"),
-        ('{"a": [[1], [2, 3]]}', "differ in shape"),
         ('{"a": 1, "b": 2}', 'the key "b"'),
         (f'{{"a": {2**70}}}', "64 bits"),
         ('{"a": 1', "no JSON"),
@@ -214,4 +213,4 @@ def test_a_stray_json_value_is_the_one_at_fault(read):
 
 def test_a_json_document_is_refused(read):
     with pytest.raises(RuntimeError, match="does not have one JSON object to a line"):
-        read(ds.JsonLinesDataset, json.dumps([{"a": 1}, {"a": 2}], indent=1))
+        read(ds.JsonLinesDataset, json.dumps({"rows": [{"a": 1}, {"a": 2}]}, indent=1))

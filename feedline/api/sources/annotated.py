@@ -11,7 +11,7 @@ from feedline.api.sources.image_folder import decoding
 from feedline.common.checks import INT32_MAX, Count, Name, PathLike, Positive, Rule, between
 from feedline.ops.formats.coco import Coco
 from feedline.ops.formats.manifest import Manifest
-from feedline.ops.formats.voc import DecodeMask, VocDetection, VocSegmentation
+from feedline.ops.formats.voc import DecodeMask, VocDetection, VocSegmentation, label_colours
 from feedline.ops.maps import Apply
 from feedline.ops.steps import Step
 from feedline.storage.paths import find_file, find_folder
@@ -113,8 +113,10 @@ class VOCDataset(_ClassesDataset):
         chosen = choose_sampler("VOCDataset", sampler, shuffle, num_samples, num_shards, shard_id)
         given = folder, listing, decrypt, extra_metadata
         op = VocDetection(*given, class_indexing, keep_empty) if boxes else VocSegmentation(*given)
-        maps = [decoding()] if boxes else [decoding(), Apply([Step(DecodeMask())], ["target"], ["target"], False)]
-        super().__init__(op, chosen, num_parallel_workers, maps if decode else [], cache)
+        maps = [decoding()] * decode
+        if decode and not boxes:
+            maps.append(Apply([Step(DecodeMask(label_colours(folder)))], ["target"], ["target"], False))
+        super().__init__(op, chosen, num_parallel_workers, maps, cache)
 
 
 class ManifestDataset(_ClassesDataset):

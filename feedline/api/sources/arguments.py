@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Protocol, runtime_checkable
 
+from feedline.common.checks import Names, as_names
+from feedline.ops.formats.record_source import PythonColumns
 from feedline.ops.ordering.samplers import (
     BaseSampler,
     DistributedSampler,
@@ -51,3 +53,7 @@ def choose_sampler(
     if num_shards is not None and shard_id is not None:
         return DistributedSampler(num_shards, shard_id, level, num_samples)
     return SequentialSampler(0, num_samples) if level == Shuffle.FALSE else RandomSampler(False, num_samples, level)
+
+
+def python_columns(as_python: bool | Names) -> PythonColumns:
+    return as_python if isinstance(as_python, bool) else as_names(as_python)

@@ -10,6 +10,10 @@ from feedline.ops.ordering.file_order import FileOrder, FileShard, RowShard
 from feedline.ops.ordering.samplers import Shuffle
 
 
+def level_of(shuffle: bool | Shuffle | None) -> Shuffle:
+    return shuffle if isinstance(shuffle, Shuffle) else Shuffle.FALSE if shuffle is False else Shuffle.GLOBAL
+
+
 class FilesDataset(SourceDataset):
     """Rows from sorted files, in one fixed order unless they are shuffled.
 
@@ -31,7 +35,7 @@ class FilesDataset(SourceDataset):
         decode: tuple[Op, ...] = (),
     ) -> None:
         chosen = choose_sampler(op.name, sampler, shuffle, num_samples, num_shards, shard_id)
-        level = shuffle if isinstance(shuffle, Shuffle) else Shuffle.FALSE if shuffle is False else Shuffle.GLOBAL
+        level = level_of(shuffle)
         if sampler is None:
             view = (FileShard if by_file else RowShard)(op, level, num_shards or 1, shard_id or 0, num_samples or None)
             chosen = FileOrder(view)

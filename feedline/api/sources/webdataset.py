@@ -1,24 +1,35 @@
 """`WebDataset`."""
 
 import os
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from feedline.api.cache import DatasetCache
 from feedline.api.pipeline import recorded
-from feedline.api.sources.arguments import SamplerLike
+from feedline.api.sources.arguments import SamplerLike, python_columns
 from feedline.api.sources.files import FilesDataset
-from feedline.common.checks import Count, Names, Positive, as_names
-from feedline.ops.formats.webdataset import ENDINGS, Shards, expand_braces
+from feedline.common.checks import Count, Name, Names, PathLike, Positive, as_names
+from feedline.ops.formats.webdataset import ENDINGS, Shards
 from feedline.ops.ordering.samplers import Shuffle
-from feedline.storage.paths import Paths, find_files
+from feedline.storage.layouts import find_data
+from feedline.storage.paths import Paths
+
+_JOINT = re.compile(r"(?<=\.tar)::|(?<=gz)::|(?<=\.zst)::|(?<=\.bz2)::|(?<=\.xz)::|(?<=})::")
+
+
+def _parts(path: PathLike) -> Sequence[PathLike]:
+    """The paths that "::" joins, as the `webdataset` library writes a list."""
+    return _JOINT.split(path) if isinstance(path, str) and not os.path.lexists(path) else [path]
 
 
 class WebDataset(FilesDataset):
-    """Tar shards, in which neighbouring members with one stem make up a row. Paths may hold ranges: `{000..127}`.
+    """Tar shards, in which neighbouring members with one stem make up a row. Paths may hold `{000..127}` and `{a,b}`.
 
     The columns are the first row's extensions. `columns_list` may also name `__key__`, and alternatives such as
     "jpg;png". `cls` is an int64, `txt` a string, `json` and `npy` are parsed, and all else is its bytes as uint8.
-    `defaults` gives the values of members that some rows lack.
+    `defaults` gives the values of members that some rows lack. `as_python` gives all or some columns as plain Python
+    values, and None for a missing member. `split` and `config_name` are as for `ParquetDataset`.
     """
 
     @recorded
@@ -35,8 +46,12 @@ class WebDataset(FilesDataset):
         sampler: SamplerLike | None = None,
         cache: DatasetCache | None = None,
         defaults: dict[str, Any] | None = None,
+        as_python: bool | Names = False,
+        split: Name | None = None,
+        config_name: Name | None = None,
     ) -> None:
         given = [dataset_files] if isinstance(dataset_files, str | os.PathLike) else dataset_files
-        paths = [path for pattern in given for path in expand_braces(os.fsdecode(pattern))]
-        op = Shards(find_files(Shards.name, paths, ENDINGS), as_names(columns_list), defaults or {})
+        paths = [path for one in given for path in _parts(one)]
+        files = find_data(Shards.name, paths, ENDINGS, split, config_name)
+        op = Shards(files, as_names(columns_list), defaults or {}, python_columns(as_python))
         super().__init__(op, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache, sampler=sampler)

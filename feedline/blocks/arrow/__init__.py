@@ -13,15 +13,16 @@
 | 2-d or more | shaped | shaped | shaped; uint8 `data` is `large_binary` |
 | of varying rank | shaped | refused | refused |
 | dicts | pickled beside the batch | a struct with a field per key | refused |
-| of mixed types, complex, times | pickled beside the batch | refused | refused |
+| `Plain`, of mixed types, complex, times | pickled beside the batch | refused | refused |
 
 `TRANSPORT` (`transport.py`) is for blocks between processes and in a spilled cache, which refuses what would be
 pickled. Each block has its own schema, so it takes the form that needs no copy. The Arrow C stream (`stream.py`) and
 the Parquet files that `save` writes (`cells.py`) have one schema for all rows, so their types follow from the dtype and
 the rank, and never from the shape.
 
-There are two ways back. `from_arrow` trusts that it gets `TRANSPORT`. `cells.to_column` reads the files of any writer,
-`PARQUET` included, and checks for nulls and uneven lists. `cells` is not imported here, as it loads `pyarrow.compute`.
+There are three ways back. `from_arrow` trusts that it gets `TRANSPORT`. `cells.to_column` reads the files of any
+writer, `PARQUET` included, and checks for nulls and uneven lists. `python.to_python` gives Python's own values. `cells`
+is not imported here, as it loads `pyarrow.compute`.
 """
 
 from feedline.blocks.arrow.stream import record_batch

@@ -2,14 +2,16 @@
 
 Reading accepts the `PARQUET` layout and more:
 
-- Numbers, booleans, times, strings and binary become 0-d values. Decimals become float64.
+- Numbers, booleans, times, strings and binary become 0-d values. Whole decimals become int64, and others float64.
 - Lists, nested to any depth, and `fixed_shape_tensor` become an array with an axis per level.
 - `struct<bytes, path>`, as Hugging Face stores images, becomes the bytes, as 1-d uint8.
 - `struct<data, shape>` becomes the flat `data` in that shape. Binary data is uint8.
 - Any other struct, also inside lists, becomes a column per field, named `outer.inner`.
+- A row whose lists are uneven, or hold a null that nothing fills, keeps them as they are, in a `Plain`.
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,12 +19,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from feedline.blocks import values
+from feedline.blocks import columns, values
 from feedline.blocks.arrow.arrays import PARQUET, TEXT, build, split_rows
 from feedline.blocks.columns import Column
 from feedline.blocks.fields import Field, filled, reshaped
+from feedline.blocks.plain import Plain, under
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_PERMUTATION = re.compile(r"permutation=\[([\d, ]*)\]")
+
+
+class _NoArray(Exception):
+    """Some row's lists are uneven or hold a null."""
 
 
 class Leaf(NamedTuple):
@@ -42,7 +50,7 @@ def plain(kind: pa.DataType) -> pa.DataType:
 
     For example, `string`, `string_view` and a dictionary of strings all become `large_string`.
     """
-    if isinstance(kind, pa.FixedShapeTensorType):
+    if isinstance(kind, pa.FixedShapeTensorType) or _is_permuted(kind):
         return kind
     if isinstance(kind, pa.BaseExtensionType):
         return plain(kind.storage_type)
@@ -54,13 +62,25 @@ def plain(kind: pa.DataType) -> pa.DataType:
         return pa.large_list(pa.struct([("key", plain(kind.key_type)), ("value", plain(kind.item_type))]))
     if isinstance(kind, pa.FixedSizeListType):
         return pa.list_(plain(kind.value_type), kind.list_size)
-    if isinstance(kind, _LISTS):
+    if isinstance(kind, (*_LISTS, pa.ListViewType, pa.LargeListViewType)):
         return pa.large_list(plain(kind.value_type))
     if kind in (pa.string(), pa.string_view()):
         return pa.large_string()
     if kind in (pa.binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind):
         return pa.large_binary()
-    return pa.float64() if pa.types.is_decimal(kind) else kind
+    return pa.float64() if pa.types.is_decimal(kind) and kind.scale > 0 else kind
+
+
+def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """An array in a `plain` type. Arrow's own cast of a list view gives wrong lists."""
+    return pa.array(array.to_pylist(), kind) if "list_view<" in str(array.type) else array.cast(kind)
+
+
+def _is_permuted(kind: pa.DataType) -> bool:
+    """Whether it is a tensor whose axes are stored in another order than they are meant."""
+    found = isinstance(kind, pa.BaseExtensionType) and _PERMUTATION.search(str(kind))
+    axes = list(map(int, re.findall(r"\d+", found[1]))) if found else []
+    return axes != sorted(axes)
 
 
 def _holds(kind: pa.DataType, *names: str) -> bool:
@@ -78,6 +98,8 @@ def _is_shaped(kind: pa.DataType) -> bool:
 def _type_name(kind: pa.DataType) -> str | None:
     if pa.types.is_null(kind):
         return "float64"
+    if pa.types.is_decimal(kind):
+        return "int64"
     if kind in TEXT or pa.types.is_nested(kind) or pa.types.is_time(kind) or pa.types.is_interval(kind):
         return TEXT.get(kind)
     return pa.array([], kind).to_numpy(zero_copy_only=False).dtype.name
@@ -86,9 +108,10 @@ def _type_name(kind: pa.DataType) -> str | None:
 def leaves(kind: pa.DataType, path: tuple[str, ...], rank: int = 0) -> Iterator[Leaf]:
     """The pipeline columns within a `plain` type, which lies at `path` and inside `rank` levels of lists."""
     name = ".".join(path)
-    if isinstance(kind, pa.FixedShapeTensorType):
-        in_order = list(kind.permutation or ()) == sorted(kind.permutation or ())
-        yield from leaves(kind.value_type, path, rank + len(kind.shape)) if in_order else [Leaf(path, None)]
+    if _is_permuted(kind):
+        yield Leaf(path, None)
+    elif isinstance(kind, pa.FixedShapeTensorType):
+        yield from leaves(kind.value_type, path, rank + len(kind.shape))
     elif isinstance(kind, _LISTS):
         yield from leaves(kind.value_type, path, rank + 1)
     elif _is_file(kind):
@@ -107,21 +130,68 @@ def leaves(kind: pa.DataType, path: tuple[str, ...], rank: int = 0) -> Iterator[
         yield Leaf(path, Field(name, inner, (-1,) * rank) if inner else None)
 
 
-def default_of(field: Field, given: Any) -> np.ndarray:
-    """The value that stands in for a null. An array keeps its own shape."""
+def with_default(leaf: Leaf, kind: pa.DataType, given: Any) -> Leaf:
+    """A leaf of the column type `kind`, with the value that stands in for a null. An array keeps its own shape.
+
+    A scalar also stands in for the nulls within lists. A column of nothing but nulls takes its type from the default.
+    """
+    field = leaf.field
+    assert field is not None
+    if _is_all_null(kind, leaf.path[1:]):
+        sample = values.as_value(given)
+        is_number = not isinstance(sample, np.ndarray) or sample.dtype.kind in "iuf"
+        field = Field(
+            field.name, field.type if is_number else values.kind(sample), field.shape or (-1,) * np.ndim(given)
+        )
     shape = np.shape(given)
-    return field._replace(shape=shape if len(shape) > 1 else field.shape[:1] + (0,) * len(field.shape[1:])).value(given)
+    if len(shape) < 2:
+        shape = field.shape[:1] + ((0,) if shape else (1,)) * len(field.shape[1:])
+    if field.type.startswith(("datetime", "timedelta")):
+        try:
+            return leaf._replace(
+                default=np.array(given, field.type).reshape(shape if 0 not in shape else (0,) * len(shape))
+            )
+        except (TypeError, ValueError):
+            raise ValueError(f'"{field.name}" holds {field.type}, and {given!r} does not fit that.') from None
+    if 0 in shape and not np.size(given):
+        shape = (0,) * len(shape)
+    return Leaf(leaf.path, field, field._replace(shape=shape).value(given))
 
 
-def _flat(array: pa.Array, field: Field) -> np.ndarray:
-    """A flat Arrow array in NumPy. A null becomes NaN among floats, and is refused otherwise."""
+def _is_all_null(kind: pa.DataType, path: Sequence[str]) -> bool:
+    if isinstance(kind, _LISTS):
+        return _is_all_null(kind.value_type, path)
+    return _is_all_null(kind.field(path[0]).type, path[1:]) if path else pa.types.is_null(kind)
+
+
+def _null_error(field: Field) -> ValueError:
+    name = field.name
+    return ValueError(
+        f'"{name}" holds a null. Pass defaults={{"{name}": ...}} to fill it in, or as_python=True to get None.'
+    )
+
+
+def _flat(array: pa.Array, field: Field, filler: np.ndarray | None = None) -> np.ndarray:
+    """A flat Arrow array in NumPy. A null becomes `filler`, or else NaN among floats."""
+    if array.null_count and filler is not None:
+        flat = np.full(len(array), filler.reshape(()), filler.dtype)
+        if array.null_count < len(array):
+            flat[array.is_valid().to_numpy(zero_copy_only=False)] = _flat(array.drop_null(), field)
+        return flat
     if array.null_count and not field.type.startswith("float"):
-        raise ValueError(f'"{field.name}" holds a null. Pass defaults={{"{field.name}": ...}} to fill in whole values.')
-    return (array.cast(pa.float64()) if array.type == pa.null() else array).to_numpy(zero_copy_only=False)
+        raise _NoArray
+    if pa.types.is_decimal(array.type) or pa.types.is_null(array.type):
+        try:
+            array = array.cast(pa.int64() if pa.types.is_decimal(array.type) else pa.float64())
+        except pa.ArrowInvalid:
+            raise ValueError(
+                f'"{field.name}" holds a number that does not fit in 64 bits. Pass as_python=True.'
+            ) from None
+    return array.to_numpy(zero_copy_only=False)
 
 
 def _file_bytes(array: pa.Array, field: Field) -> pa.Array:
-    if (data := pc.struct_field(array, "bytes")).null_count:
+    if (data := pc.struct_field(array, "bytes")).null_count > array.null_count:
         raise ValueError(f'"{field.name}" only names a file, and holds no bytes. Embed the files when you export it.')
     return data.cast(pa.large_binary())
 
@@ -146,10 +216,10 @@ def _shaped(array: pa.Array, field: Field) -> Column:
     return [row.reshape(shape) for row, shape in zip(rows, shapes)]
 
 
-def _nested(array: pa.Array, path: Sequence[str], field: Field) -> Column:
+def _nested(array: pa.Array, path: Sequence[str], field: Field, filler: np.ndarray | None) -> Column:
     """Descend through lists and the struct fields in `path`. Each level of lists adds an axis to the rows' shapes.
 
-    Rows may differ in shape, but the lists within one row must be even: [[1, 2], [3]] is refused.
+    Rows may differ in shape, but the lists within one row must be even: [[1, 2], [3]] raises `_NoArray`.
     """
     rows, sizes = len(array), []
     counts = np.ones(rows, np.int64)  # the items that each row has at the present level
@@ -163,24 +233,33 @@ def _nested(array: pa.Array, path: Sequence[str], field: Field) -> Column:
             lengths, size = _lengths(array, field), np.full(rows, getattr(kind, "list_size", 0))
             size[counts > 0] = lengths[(np.cumsum(counts) - counts)[counts > 0]]
             if (np.repeat(size, counts) != lengths).any():
-                raise ValueError(
-                    f'"{field.name}" holds uneven lists, which make no array. Leave it out with columns_list.'
-                )
+                raise _NoArray
             sizes.append(size)
             array, counts = array.flatten(), counts * size
         elif path:
             array, path = pc.struct_field(array, [path[0]]), path[1:]
         else:
             break
-    flat = _flat(_file_bytes(array, field) if _is_file(kind) else array, field)
+    flat = _flat(_file_bytes(array, field) if _is_file(kind) else array, field, filler)
     shapes = np.array(sizes, np.int64).reshape(-1, rows).T
     if (shapes == shapes[0]).all():
         return reshaped(flat, (rows, *shapes[0].tolist()), field.type)
     return split_rows(flat, shapes.tolist(), field.type)
 
 
-def to_column(batch: pa.RecordBatch, leaf: Leaf) -> Column:
-    """Read one pipeline column from a record batch of `plain` types."""
+def _rows(array: pa.Array, path: Sequence[str], field: Field, filler: np.ndarray | None) -> Column:
+    """Rows that are no nulls themselves. Those that make no array are found by halving."""
+    try:
+        return _shaped(array, field) if _is_shaped(array.type) else _nested(array, path, field, filler)
+    except _NoArray:
+        if len(array) == 1:
+            return [Plain(under(array[0].as_py(), path, None if filler is None else filler.item()))]
+    halves = array.slice(0, len(array) // 2), array.slice(len(array) // 2)
+    return [row for half in halves for row in columns.rows(_rows(half, path, field, filler))]
+
+
+def to_column(batch: pa.RecordBatch, leaf: Leaf, fills_lists: bool = False) -> Column:
+    """Read one pipeline column from a batch of `plain` types. With `fills_lists`, its default is a scalar."""
     array, path, field = batch.column(leaf.path[0]), leaf.path[1:], leaf.field
     assert field is not None
     while path and isinstance(array.type, pa.StructType):
@@ -188,14 +267,14 @@ def to_column(batch: pa.RecordBatch, leaf: Leaf) -> Column:
     present = None
     if array.null_count and leaf.default is not None:
         present, array = array.is_valid().to_numpy(zero_copy_only=False), array.drop_null()
-    if isinstance(array.type, pa.StructType) and array.null_count:
-        _flat(array, field._replace(type=""))
+    if array.null_count and (field.shape or not field.type.startswith("float")):
+        raise _null_error(field)
     if not len(array):
         column: Column = []
     elif _is_file(array.type):
         column = field.raw_column(*_byte_spans(_file_bytes(array, field)))
     else:
-        column = _shaped(array, field) if _is_shaped(array.type) else _nested(array, path, field)
+        column = _rows(array, path, field, leaf.default if fills_lists and leaf.default.size == 1 else None)
     return column if present is None else filled(column, present, leaf.default)
 
 

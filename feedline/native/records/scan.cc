@@ -116,7 +116,9 @@ bool scan_tar_member(Scanner& file, int64_t end) {
     if (!start) return false;
     const uint8_t* header = start + used - kTarBlock;
     if (std::all_of(start, start + kTarBlock, [](uint8_t byte) { return !byte; })) {
-      file.scan.next += kTarBlock;  // the end mark, or padding before a second archive
+      file.found(0, kTarBlock);
+      file.scan.names.emplace_back(1, kNoFile);
+      file.scan.next += kTarBlock;
       return true;
     }
     std::optional<uint64_t> size = tar_number(header + 124, 12);
@@ -134,11 +136,10 @@ bool scan_tar_member(Scanner& file, int64_t end) {
       used += padded;
       continue;
     }
-    if (type == '1' || type == '2' || type == 'S')
-      file.fail("a member is a link or a sparse file. Pack it with tar --dereference --hard-dereference.");
-    if (type == '0' || type == '\0' || type == '7') {
+    if (type == 'S') file.fail("a member is a sparse file. Pack it without --sparse.");
+    if (const bool link = type == '1' || type == '2'; link || type == '0' || type == '\0' || type == '7') {
       file.found(used, *size);
-      file.scan.names.push_back(overrides.name ? *overrides.name : tar_name(header));
+      file.scan.names.push_back(std::string(link, kNoFile) + (overrides.name ? *overrides.name : tar_name(header)));
     }
     if (used + padded >= static_cast<uint64_t>(end - file.scan.next))
       file.fail("the data is cut short: the tar file has no end mark after this member.");

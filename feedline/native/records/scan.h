@@ -8,6 +8,8 @@
 namespace feedline {
 
 constexpr uint64_t kLargestRecord = (1ull << 31) - 1;
+// In a tar file, this is the name of a block of zeros, and comes before the name of a link.
+constexpr char kNoFile = '\0';
 
 struct Scan {
   std::vector<int64_t> spans;      // offset and size of each record
@@ -19,7 +21,7 @@ struct Scan {
 // `chunk` holds the file's bytes from `base` on, and the records stop at `end`.
 Scan scan_tfrecords(Bytes chunk, int64_t base, int64_t end);  // spans include the frame
 Scan scan_prefixed(Bytes chunk, int64_t base, int64_t end);   // a 64-bit length, then the span
-Scan scan_tar(Bytes chunk, int64_t base, int64_t end);        // the contents of regular files
+Scan scan_tar(Bytes chunk, int64_t base, int64_t end);        // the contents of regular files, and see kNoFile
 
 // The payload of one framed record, with both checksums verified.
 Bytes tfrecord_payload(Bytes record);

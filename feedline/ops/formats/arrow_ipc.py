@@ -60,6 +60,6 @@ class ArrowIPC(Tables):
             else:
                 batches = reader
             for batch in batches:
-                batch = batch.select([name for name in self._stored if name in batch.schema.names])
+                batch = batch.select(self.to_decode(batch.schema.names))
                 batch.validate(full=True)
                 yield batch

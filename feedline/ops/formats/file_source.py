@@ -1,7 +1,5 @@
 """The base of sources whose rows lie in a list of files, each with an index of its own."""
 
-import functools
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -13,15 +11,19 @@ from feedline.common import limits
 from feedline.common.errors import OpError
 from feedline.common.hashing import digest_of
 from feedline.common.progress import Progress
-from feedline.ops.base import Source
-from feedline.storage.index import Index, cached_index
+from feedline.ops.base import RunsIn, Source
+from feedline.storage.index import Index, IndexSet, cached_index
 from feedline.storage.paths import File, local_paths
 from feedline.storage.reading import read_ranges
 from feedline.storage.requests import AT_ONCE, concurrently
+from feedline.storage.stores import stays_in_process
 
 T = TypeVar("T")
 
 _PROBES, _PROBE = 4, 4096
+_MANY_FILES = 32  # from which a set has one index in the cache folder
+_COSTLY = 1 << 20  # the bytes from which a file of such a set has its own too, so that a changed set need not scan it
+_SCANNED_AT_ONCE = 256 << 20  # about the bytes of remote files that are in memory while they are indexed
 
 
 @dataclass
@@ -29,13 +31,13 @@ class Catalog:
     """The files and what is known of them. All the copies of one source share it."""
 
     files: list[File]
-    indexes: list[Index] = field(default_factory=list)
+    indexes: IndexSet = field(default_factory=lambda: IndexSet.of([]))
     ends: np.ndarray = field(default_factory=lambda: ends_of([]))  # 0, and the record number after each file
     digest: str = ""  # set once the rest is
 
 
 class _CalledOff(Exception):
-    """Ends the indexing of the other files once one has failed or the user has interrupted it."""
+    """Ends the indexing of a file once an earlier one has failed or the user has interrupted it."""
 
 
 class FileSource(Source):
@@ -46,11 +48,14 @@ class FileSource(Source):
 
     def __init__(self, files: Sequence[File]) -> None:
         self.catalog = Catalog(list(files))
+        if any(map(stays_in_process, {file.store for file in files})):
+            self.runs_in = RunsIn.TRAINER
 
     def index_file(self, file: File, advance: Callable[[int], None]) -> Index:
         """Scan one file. The array "rows" of the result is its number of rows. Runs on several threads at once.
 
-        Call `advance` with each number of bytes passed. Raise `ValueError` or `OSError`, naming the file.
+        Call `advance` with each number of bytes passed. Raise `ValueError` or `OSError`, naming the file. Saved states
+        hold a hash of the arrays, less those whose names begin with "_".
         """
         raise NotImplementedError
 
@@ -68,40 +73,62 @@ class FileSource(Source):
         """
         return None
 
-    def _indexed(self, file: File, progress: Progress, stop: threading.Event) -> Index:
-        passed = 0
+    def _index_of(self, file: File, advance: Callable[[int], None]) -> Index:
+        index = {name: np.asarray(array) for name, array in self.index_file(file, advance).items()}
+        length = min(_PROBE, file.size)
+        probes = read_ranges(file, np.linspace(0, file.size - length, _PROBES, dtype=np.int64), [length] * _PROBES)
+        hashed = [array for name, array in index.items() if not name.startswith("_")]
+        return index | {"_digest": np.array(digest_of([file.size, *probes, *hashed]))}
 
-        def advance(count: int) -> None:
-            nonlocal passed
-            if stop.is_set():
-                raise _CalledOff
-            passed += count
-            progress.advance(count)
+    def _index_each(self, kind: str) -> IndexSet:
+        files = self.catalog.files
+        total, failed = sum(file.size for file in files), [len(files)]
 
-        def build() -> Index:
-            index = {name: np.asarray(array) for name, array in self.index_file(file, advance).items()}
-            length = min(_PROBE, file.size)
-            probes = read_ranges(file, np.linspace(0, file.size - length, _PROBES, dtype=np.int64), [length] * _PROBES)
-            return index | {"_digest": np.array(digest_of([file.size, *probes, *index.values()]))}
+        def index(number: int) -> Index:
+            file, passed = files[number], 0
 
-        index = cached_index(type(self).__name__.lower(), self.version, [file], self.index_options(), build)
-        progress.advance(file.size - passed)
-        return index
+            def advance(count: int) -> None:
+                nonlocal passed
+                if min(failed) < number:
+                    raise _CalledOff
+                passed += count
+                progress.advance(count)
+
+            keep = len(files) < _MANY_FILES or file.size >= _COSTLY or bool(file.store)
+            try:
+                found = cached_index(
+                    kind, self.version, [file], self.index_options(), lambda: self._index_of(file, advance), keep
+                )
+            except Exception:
+                failed.append(number)
+                raise
+            progress.advance(file.size - passed)
+            return found
+
+        in_flight = min(AT_ONCE, max(16, _SCANNED_AT_ONCE * len(files) // max(total, 1)))
+        threads = in_flight if self.remote else limits.usable_cores()
+        with Progress(f"Indexing {self.name}", total) as progress:
+            return IndexSet.of(concurrently(index, range(len(files)), threads, lambda: failed.append(-1)))
+
+    def _index_all(self) -> IndexSet:
+        files, kind = self.catalog.files, type(self).__name__.lower()
+        if len(files) < _MANY_FILES:
+            return self._index_each(kind)
+        options = IndexSet.VERSION, self.index_options()
+        return IndexSet(
+            cached_index(f"{kind}-set", self.version, files, options, lambda: self._index_each(kind).arrays)
+        )
 
     def prepare(self) -> None:
         if (catalog := self.catalog).digest:
             return
-        stop = threading.Event()
         try:
-            with Progress(f"Indexing {self.name}", sum(file.size for file in catalog.files)) as progress:
-                one = functools.partial(self._indexed, progress=progress, stop=stop)
-                threads = AT_ONCE if self.remote else limits.usable_cores()
-                catalog.indexes = concurrently(one, catalog.files, threads, stop.set)
-            catalog.ends = ends_of(int(index["rows"]) for index in catalog.indexes)
+            catalog.indexes = self._index_all()
+            catalog.ends = ends_of(map(int, catalog.indexes.each("rows").values()))
             self.check()
         except (OSError, ValueError) as error:
             raise OpError(f"{self.title}: {error}") from None
-        catalog.digest = digest_of(index["_digest"] for index in catalog.indexes)
+        catalog.digest = digest_of(digest.tobytes() for digest in catalog.indexes.each("_digest").values())
 
     @property
     def remote(self) -> bool:

@@ -23,6 +23,7 @@ from feedline.storage.index import Index, text_at, texts
 from feedline.storage.paths import Location, local_paths
 from feedline.storage.reading import read_whole
 from feedline.storage.requests import concurrently
+from feedline.storage.stores import stays_in_process
 
 log = logging.getLogger("feedline")
 
@@ -38,7 +39,7 @@ class ImageFiles(Source):
     def __init__(self, root: Location, decrypt: Decrypt | None) -> None:
         self.root, self.decrypt = root, decrypt
         self.user_code = decrypt is not None
-        self.runs_in = RunsIn.TRAINER if self.user_code else RunsIn.ANY
+        self.runs_in = RunsIn.TRAINER if self.user_code or stays_in_process(root.store) else RunsIn.ANY
         self.cost = 1e-3 if root.store else 3e-5
 
     def load(self) -> None:

@@ -1,6 +1,7 @@
 """A folder with one subfolder of images per class."""
 
 import itertools
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,12 +10,16 @@ import numpy as np
 
 from feedline.common.hashing import array_digest
 from feedline.ops.formats.image_files import Decrypt, ImageFiles
-from feedline.storage.paths import PATH_ENCODING, PATH_ERRORS, Location
+from feedline.storage.paths import PATH_ENCODING, PATH_ERRORS, Location, warn_left_out
+from feedline.storage.splits import SPLIT_OF_WORD
+
+log = logging.getLogger("feedline")
 
 IMAGE_EXTENSIONS = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".pbm",
     ".pnm", ".avif", ".jp2",
 )  # fmt: skip
+_UNREAD_IMAGES = (".heic", ".heif", ".jxl", ".dng", ".dcm", ".exr")
 
 
 class Listing:
@@ -29,9 +34,11 @@ class Listing:
         """The name of each subfolder, and the relative paths of the images under it. Unwanted ones are not walked."""
         entries = self.root.entries(self.given.__contains__) if self.given else self.root.entries()
         name, inside, images = "", "/", list[bytes]()
+        classless, unread = [], []
         for path, is_folder, _ in entries:  # a plain loop, since it runs for each of millions of files
             if not path.startswith(inside):
                 if not is_folder and "/" not in path:  # a file beside the subfolders has no class
+                    classless += [path] * path.lower().endswith(self.extensions)
                     continue
                 if name:
                     yield name, images
@@ -39,8 +46,12 @@ class Listing:
                 inside, images = f"{name}/", []
             if not is_folder and path.lower().endswith(self.extensions):
                 images.append(path.encode(PATH_ENCODING, PATH_ERRORS))
+            elif not is_folder and self.extensions == IMAGE_EXTENSIONS and path.lower().endswith(_UNREAD_IMAGES):
+                unread.append(path)
         if name:
             yield name, images
+            warn_left_out("ImageFolderDataset", self.root, classless, "an image needs the folder of a class")
+            warn_left_out("ImageFolderDataset", self.root, unread, "Decode does not read that format")
 
     def load(self) -> dict[str, int]:
         """List the files if that is not done yet. Returns the label of each class."""
@@ -60,6 +71,12 @@ class Listing:
             raise OSError(
                 f"{self.root} has no subfolder{among} with files ending in {', '.join(self.extensions)}. "
                 "Each class needs a subfolder of its own; `extensions` picks other files."
+            )
+        if len(classes) > 1 and not self.given and all(name.lower() in SPLIT_OF_WORD for name in classes):
+            log.warning(
+                "ImageFolderDataset: the classes of %s are %s. If those are splits, pass one of them.",
+                self.root,
+                list(classes),
             )
         self.names, self.ends = np.frombuffer(blob, np.uint8), np.cumsum(np.concatenate(lengths))
         self.labels = np.concatenate(labels)

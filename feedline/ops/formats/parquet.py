@@ -12,6 +12,7 @@ from feedline.blocks import values
 from feedline.blocks.arrow import cells
 from feedline.blocks.fields import EMPTY_TEXT
 from feedline.ops.formats.output_base import Batches, Output, Totals
+from feedline.ops.formats.record_source import PythonColumns
 from feedline.ops.formats.tables import Tables
 from feedline.storage.index import Index
 from feedline.storage.paths import File
@@ -38,8 +39,10 @@ class Parquet(Tables):
 
     name = "ParquetDataset"
 
-    def __init__(self, files: Sequence[File], wanted: Sequence[str], defaults: dict[str, Any]) -> None:
-        super().__init__(files, wanted, defaults)
+    def __init__(
+        self, files: Sequence[File], wanted: Sequence[str], defaults: dict[str, Any], as_python: PythonColumns = False
+    ) -> None:
+        super().__init__(files, wanted, defaults, as_python)
         self._verified: set[tuple[int, int]] = set()
 
     def survey(self, file: File, advance: Callable[[int], None]) -> tuple[pa.Schema, Any, Index]:
@@ -71,7 +74,7 @@ class Parquet(Tables):
                 pre_buffer=False,
                 page_checksum_verification=verify,
             )
-            names = [name for name in self._stored if name in reader.schema_arrow.names]
+            names = self.to_decode(reader.schema_arrow.names)
             yield from reader.iter_batches(rows, [chunk], names, use_threads=False)
         self._verified.add((number, chunk))
 

@@ -10,6 +10,9 @@ from feedline.blocks.columns import Column
 from feedline.ops.formats.file_source import FileSource
 from feedline.storage.paths import File
 
+ROW = "__row__"  # in `columns_list`, the whole row as one dict of Python values
+PythonColumns = bool | list[str]  # which columns are `Plain` values: all, none or those named
+
 _LABELS_AT_ONCE = 1024
 
 

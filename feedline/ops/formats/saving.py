@@ -19,12 +19,12 @@ import pyarrow as pa
 from feedline.blocks import columns, values
 from feedline.blocks.block import Block
 from feedline.blocks.runs import ends_of
-from feedline.ops.base import Map, Source
+from feedline.ops.base import Map, RunsIn, Source
 from feedline.ops.context import Context
 from feedline.ops.formats.output_base import Output, Totals, size_of
 from feedline.storage.paths import Location, local_paths
-from feedline.storage.requests import retried
 from feedline.storage.staging import deliver, filesystem_of
+from feedline.storage.stores import stays_in_process
 
 _BYTES_PER_SECOND = 3e8
 
@@ -38,6 +38,7 @@ class Encode(Map):
 
     def __init__(self, output: Output, folder: Location) -> None:
         self.output, self.folder = output, folder
+        self.runs_in = RunsIn.TRAINER if stays_in_process(folder.store) else RunsIn.ANY
 
     def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
         return ["place", "form"]
@@ -55,12 +56,8 @@ class Encode(Map):
         arrays = [*self.output.arrays(rows), pa.array(sizes, pa.int64())]
         batch = pa.RecordBatch.from_arrays(arrays, list(map(str, range(len(arrays)))))
         filesystem, path = filesystem_of(self.folder / str(part))
-
-        def write() -> None:
-            with filesystem.open_output_stream(path) as out, pa.ipc.new_stream(out, batch.schema) as writer:
-                writer.write_batch(batch)
-
-        retried(write) if self.folder.store else write()
+        with filesystem.open_output_stream(path) as out, pa.ipc.new_stream(out, batch.schema) as writer:
+            writer.write_batch(batch)
         return np.stack([np.full(len(rows), part), np.arange(len(rows)), sizes], axis=1)
 
     def apply(self, block: Block, context: Context) -> Block:
@@ -114,6 +111,7 @@ class Assemble(Source):
 
     def __init__(self, output: Output, folder: Location, ledger: Ledger, names: list[str]) -> None:
         self.output, self.folder, self.runs = output, folder, np.concatenate(ledger.runs)
+        self.runs_in = RunsIn.TRAINER if stays_in_process(folder.store) else RunsIn.ANY
         self.ends = ends_of(self.runs[:, 2])
         self.totals = Totals(json.loads(ledger.form), names, ledger.largest_row, ledger.nbytes)
         self.cost = ledger.nbytes / len(names) / _BYTES_PER_SECOND
@@ -140,7 +138,7 @@ class Assemble(Source):
         while start < stop:
             (part, first, _), (begin, end) = self.runs[run].tolist(), self.ends[run : run + 2].tolist()
             if held != part:
-                held, batch = part, retried(lambda part=part: self._part(part))  # type: ignore[misc]
+                held, batch = part, self._part(part)
             yield batch.slice(first + start - begin, min(end, stop) - start)
             start, run = end, run + 1
 

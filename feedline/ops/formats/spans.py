@@ -8,11 +8,13 @@ import numpy as np
 
 from feedline.blocks.runs import back_to_back, ends_of, grouped
 from feedline.ops.formats.record_source import RecordSource
-from feedline.storage.copies import inflate, local_copy, require_room
+from feedline.storage.compression import unpacked
+from feedline.storage.copies import local_copy, require_room
 from feedline.storage.index import Index
 from feedline.storage.paths import File, Location
+from feedline.storage.pruning import Lease
 from feedline.storage.reading import read_range
-from feedline.storage.requests import concurrently
+from feedline.storage.requests import AT_ONCE, concurrently
 from feedline.storage.spans import SpanReader, Spans
 
 Advance = Callable[[int], None]
@@ -28,7 +30,7 @@ def walk(
 ) -> Iterator[tuple[np.ndarray, list[bytes]]]:
     """The spans and names of the records in a range of a file, some at a time. Large local ones are stepped over."""
     end = file.size if end is None else end
-    size = _SCAN_HEADERS
+    size = _SCAN_LOCAL if file.store else _SCAN_HEADERS
     while start < end:
         chunk = np.frombuffer(read_range(file, start, min(size, end - start)), np.uint8)
         spans, names, after, need = scanner(chunk, start, end)
@@ -51,13 +53,14 @@ class SpanSource(RecordSource):
     shuffled by chunk; all others are read one by one, in any order.
     """
 
+    version = 2
     window = 32
     drops_gil = True
     scanner: Scanner
 
     def __init__(self, files: Sequence[File], wanted: Sequence[str]) -> None:
         super().__init__(files, wanted)
-        self._reader = SpanReader(4 * self.window * _CHUNK)
+        self._reader, self._lease = SpanReader(4 * self.window * _CHUNK), Lease()
         self.cost = 1e-4 if self.remote else self.cost
 
     def scan(self, file: File, advance: Advance) -> Index:
@@ -65,26 +68,34 @@ class SpanSource(RecordSource):
         raise NotImplementedError
 
     def compression(self, file: File) -> str:
+        """A file's codec, or "". It is asked once, when the file is indexed."""
         return ""
 
-    def _plain(self, file: File, advance: Advance = lambda count: None) -> File:
-        if not (compression := self.compression(file)):
+    def _compression_of(self, number: int) -> str:
+        return str(self.catalog.indexes[number].get("_compression", ""))
+
+    def plain_file(self, number: int) -> File:
+        """The file that a file's spans lie in. A compressed one is unpacked now, unless this node has a copy."""
+        return self._plain(self.catalog.files[number], self._compression_of(number))
+
+    def _plain(self, file: File, compression: str, advance: Advance = lambda count: None) -> File:
+        if not compression:
             return file
 
         def write(out: BinaryIO) -> None:
-            for piece in inflate(file, compression, advance):
+            for piece in unpacked(file, compression, 4 * _SCAN_LOCAL, advance):
                 if not out.tell():  # refuse what is not of this format before unpacking it all
                     self.scanner(np.frombuffer(piece, np.uint8), 0, 2**62)
                 require_room(file, len(piece))
                 out.write(piece)
 
-        copy = Location(str(local_copy(file, compression, write))).file()
+        copy = Location(str(local_copy(file, compression, write, self._lease))).file()
         assert copy is not None
         return copy
 
     def index_file(self, file: File, advance: Advance) -> Index:
         try:
-            plain = self._plain(file, advance)
+            plain = self._plain(file, compression := self.compression(file), advance)
             index = self.scan(plain, advance if plain is file else lambda count: advance(0))
         except ValueError as error:
             raise ValueError(f"{file}: {error}") from None
@@ -94,13 +105,14 @@ class SpanSource(RecordSource):
             "rows": np.array(len(spans)),
             "chunks": np.append(firsts, len(spans)),
             "bytes": spans[..., 1].sum(),
+            "_compression": np.array(compression),
         }
 
     @functools.cached_property
     def _by_chunk(self) -> bool:
-        fetched = self.remote and not all(map(self.compression, self.catalog.files))
+        fetched = self.remote and not all(map(str, self.catalog.indexes.each("_compression").values()))
         return (
-            fetched and sum(int(index["bytes"]) for index in self.catalog.indexes) < _LARGE_ROW * self.catalog.ends[-1]
+            fetched and sum(map(int, self.catalog.indexes.each("bytes").values())) < _LARGE_ROW * self.catalog.ends[-1]
         )
 
     def chunks(self, number: int) -> np.ndarray | None:
@@ -109,7 +121,7 @@ class SpanSource(RecordSource):
     def origin(self, record: int) -> str:
         number, row = self.where_is(record)
         file, offset = self.catalog.files[number], self.catalog.indexes[number]["spans"][row, 0, 0]
-        return f"{file}, offset {offset} when unpacked" if self.compression(file) else f"{file}, offset {offset}"
+        return f"{file}, offset {offset} when unpacked" if self._compression_of(number) else f"{file}, offset {offset}"
 
     def fetch(self, records: np.ndarray, lane: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """A buffer with the rows' bytes, and the span of each row within it."""
@@ -122,11 +134,11 @@ class SpanSource(RecordSource):
             number, rows = groups[group]
             self._reader.read_into(self._spans(number, lane), rows, data, places[ends[group] : ends[group + 1]])
 
-        concurrently(fill, range(len(groups)), 8 if self.remote else 1)
+        concurrently(fill, range(len(groups)), AT_ONCE if self.remote else 1)
         return data, places[back]
 
     def _spans(self, number: int, lane: int) -> Spans:
-        """Where one lane of a file's rows lies. A compressed file is unpacked now, unless this node has a copy."""
-        file, index = self._plain(self.catalog.files[number]), self.catalog.indexes[number]
+        """Where one lane of a file's rows lies."""
+        file, index = self.plain_file(number), self.catalog.indexes[number]
         chunk_ends = index["chunks"] if file.store and self._by_chunk else None
         return Spans(file, index["spans"][:, lane, 0], index["spans"][:, lane, 1], chunk_ends, lane)

@@ -2,26 +2,40 @@
 
 import functools
 import itertools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from feedline.blocks import columns
+from feedline.blocks import columns, plain
 from feedline.blocks.arrow import cells
+from feedline.blocks.arrow.python import to_python
 from feedline.blocks.columns import Column
-from feedline.blocks.runs import ends_of, grouped
-from feedline.ops.formats.record_source import RecordSource, require_known
+from feedline.blocks.plain import Plain
+from feedline.blocks.runs import ends_of, grouped, span
+from feedline.ops.formats.record_source import ROW, PythonColumns, RecordSource, require_known
 from feedline.storage.copies import copy_path, local_copy, require_room
 from feedline.storage.index import Index
+from feedline.storage.partitions import partition_columns
 from feedline.storage.paths import File
-from feedline.storage.reading import ChunkCache
-from feedline.storage.requests import concurrently
+from feedline.storage.pruning import Lease
+from feedline.storage.reading import ChunkCache, require_unchanged
+from feedline.storage.requests import AT_ONCE, concurrently
 
 WINDOW_BYTES = 128 << 20
 _WIDEST, _ON_DISK = 64, 8  # windows: the most chunks, and the number where they are too large for memory
+_RAW = "\0"  # before the name of a column that a chunk holds in its file's own type, for `as_python`
+
+
+class _Chunks(NamedTuple):
+    """The chunks of all files: the rows in each, where those end, and where the chunks of each file end."""
+
+    rows: np.ndarray
+    row_ends: np.ndarray
+    ends: np.ndarray
 
 
 class Tables(RecordSource):
@@ -31,12 +45,25 @@ class Tables(RecordSource):
     folder instead, and mapped from there.
     """
 
-    def __init__(self, files: Sequence[File], wanted: Sequence[str], defaults: dict[str, Any]) -> None:
+    version = 2
+
+    def __init__(
+        self, files: Sequence[File], wanted: Sequence[str], defaults: dict[str, Any], as_python: PythonColumns = False
+    ) -> None:
         super().__init__(files, wanted)
-        self.defaults = defaults
-        self._stored: dict[str, pa.DataType] = {}  # the columns of the files that are read, and their common types
-        self._cache = ChunkCache(2 * WINDOW_BYTES)
+        self.defaults, self.as_python, self.partitions = defaults, as_python, partition_columns(files)
+        self._stored: dict[str, pa.DataType] = {}  # the columns that are read as arrays, and their common types
+        self._raw: list[str] = []  # those that are read as Python values, whose types need not agree
+        self._cache, self._lease = ChunkCache(2 * WINDOW_BYTES), Lease()
         self.cost = 1e-4 if self.remote else self.cost
+
+    def identity(self) -> Any:
+        more = (self._raw and (self._raw, self.defaults), self.partitions)
+        return (super().identity(), more) if any(more) else super().identity()
+
+    def to_decode(self, present: Sequence[str]) -> list[str]:
+        """Which of a file's columns are read."""
+        return [name for name in dict.fromkeys([*self._stored, *self._raw]) if name in present]
 
     def survey(self, file: File, advance: Callable[[int], None]) -> tuple[pa.Schema, np.ndarray, Index]:
         """The schema, the rows and the decoded bytes of each chunk, and any more arrays that `decode` needs."""
@@ -62,11 +89,11 @@ class Tables(RecordSource):
         return more | {"rows": rows.sum(), "chunks": ends_of(rows), "sizes": sizes, "schema": stored}
 
     def chunks(self, number: int) -> np.ndarray:
-        return np.diff(self.catalog.indexes[number]["chunks"])
+        return self._all_chunks.rows[span(self._all_chunks.ends, number)]
 
     @functools.cached_property
     def window(self) -> int:  # type: ignore[override]
-        fit = WINDOW_BYTES // max(int(index["sizes"].max(initial=1)) for index in self.catalog.indexes)
+        fit = WINDOW_BYTES // int(np.concatenate([*self.catalog.indexes.each("sizes").values()]).max(initial=1))
         return min(fit, _WIDEST) if fit > 1 else _ON_DISK
 
     def _common_type(self, name: str, schemas: dict[File, pa.Schema]) -> pa.DataType:
@@ -77,65 +104,106 @@ class Tables(RecordSource):
                 common = pa.unify_schemas([common, schema], promote_options="permissive")
             except pa.ArrowException:
                 types = f"{schema.types[0]} in {file}, and {common.types[0]} in {having[0][0]}"
-                raise ValueError(f'the column "{name}" is {types}. Leave it out with columns_list.') from None
+                raise ValueError(
+                    f'the column "{name}" is {types}. Leave it out with columns_list, or name it in as_python.'
+                ) from None
         return common.types[0]
 
-    def check(self) -> None:
+    def _schemas(self) -> dict[File, pa.Schema]:
+        """The first file with each schema. Partition columns come last, unless a file has them itself."""
         distinct: dict[bytes, File] = {}
-        for file, index in zip(self.catalog.files, self.catalog.indexes):
-            distinct.setdefault(index["schema"].tobytes(), file)
+        for file, stored in zip(self.catalog.files, self.catalog.indexes.each("schema").values()):
+            distinct.setdefault(stored.tobytes(), file)
         schemas = {file: pa.ipc.read_schema(pa.py_buffer(stored)) for stored, file in distinct.items()}
+        for key, found in self.partitions.items():
+            field = pa.field(key, pa.int32() if any(isinstance(one, int) for one in found) else pa.large_string())
+            schemas = {file: one if key in one.names else one.append(field) for file, one in schemas.items()}
+        return schemas
+
+    def _choose_names(self, schemas: dict[File, pa.Schema]) -> dict[str, str]:
+        """The columns to give, each with the file's column that it lies in, or with "" if it is a Python value."""
         fields = [field for schema in schemas.values() for field in schema]
-        tops = {".".join(leaf.path): field.name for field in fields for leaf in cells.leaves(field.type, (field.name,))}
-        require_known(self.wanted, list(tops), "columns_list", "the files have")
+        stored = list(dict.fromkeys(field.name for field in fields))
+        python = stored if self.as_python is True else self.as_python or []
+        require_known(python, stored, "as_python", "the files have")
+        tops: dict[str, str] = {}
+        for field in fields:
+            inner = {".".join(leaf.path): field.name for leaf in cells.leaves(field.type, (field.name,))}
+            tops |= {field.name: ""} if field.name in python else inner
+        require_known([name for name in self.wanted if name != ROW], list(tops), "columns_list", "the files have")
         names = self.wanted or [name for name in tops if not name.startswith("__index_level_")]
-        self._stored.update(
-            {top: self._common_type(top, schemas) for top in dict.fromkeys(tops[name] for name in names)}
-        )
+        whole = [name for name in stored if not name.startswith("__index_level_")] if ROW in names else []
+        self._raw[:] = dict.fromkeys([*whole, *(name for name in names if tops.get(name) == "")])
+        return {name: tops.get(name, "") for name in names}
+
+    def check(self) -> None:
+        tops = self._choose_names(schemas := self._schemas())
+        self._stored.update({top: self._common_type(top, schemas) for top in dict.fromkeys(tops.values()) if top})
         leaves = {
             ".".join(leaf.path): leaf for top, kind in self._stored.items() for leaf in cells.leaves(kind, (top,))
         }
-        names = [name for name in names if name in leaves]
-        if not names:
+        if not (names := [name for name, top in tops.items() if name in leaves or not top]):
             raise ValueError(f"{self.catalog.files[0]} has no columns.")
-        require_known(list(self.defaults), names, "defaults", "the columns are")
+        require_known(
+            [name for name in self.defaults if not self._raw_place(name)], names, "defaults", "the columns are"
+        )
         for name in names:
-            leaf, advice = leaves[name], "Leave it out with columns_list"
+            if not (top := tops[name]):
+                self.fields[name] = None
+                continue
+            leaf, advice = leaves[name], "Leave it out with columns_list, name it in as_python"
             if leaf.field is None:
-                raise ValueError(f'the column "{name}" is {self._stored[tops[name]]}, which is no array. {advice}.')
+                raise ValueError(f'the column "{name}" is {self._stored[top]}, which is no array. {advice}.')
             if name in self.defaults:
-                leaf = leaf._replace(default=cells.default_of(leaf.field, self.defaults[name]))
-            elif lacking := [file for file, schema in schemas.items() if tops[name] not in schema.names]:
+                leaf = cells.with_default(leaf, self._stored[top], self.defaults[name])
+            elif lacking := [file for file, schema in schemas.items() if top not in schema.names]:
                 raise ValueError(f'{lacking[0]} has no column "{name}". {advice}, or pass defaults.')
             self.fields[name] = leaf
+
+    def _raw_place(self, name: str) -> list[str]:
+        """The column and the keys within it that a default of a Python value belongs to, or [] if it is none."""
+        place = [name] if name in self._raw else name.split(".")
+        return place if place[0] in self._raw else []
 
     def origin(self, record: int) -> str:
         number, row = self.where_is(record)
         return f"{self.catalog.files[number]}, row {row}"
 
+    def _require_unchanged(self, file: File) -> None:
+        """Arrow reads local files itself. Reads from a store have their own check."""
+        if not file.store:
+            require_unchanged(file)
+
+    def _array(self, batch: pa.RecordBatch, number: int, name: str) -> pa.Array:
+        if name in batch.schema.names:
+            return batch.column(name)
+        return pa.repeat(self.partitions[name][number], len(batch)) if name in self.partitions else pa.nulls(len(batch))
+
     def _uniform(self, number: int, chunk: int) -> Iterator[pa.RecordBatch]:
-        """A chunk's batches, in the types that all files share."""
+        """A chunk's batches: the `_stored` columns in the types that all files share, and then the `_raw` ones."""
         file, rows = self.catalog.files[number], 0
-        if not file.store and file.file() != file:
-            raise ValueError("the file has changed since it was indexed.")
+        self._require_unchanged(file)
         try:
             for batch in self.decode(number, chunk):
-                names, rows = batch.schema.names, rows + len(batch)
-                arrays = [
-                    batch.column(name).cast(kind) if name in names else pa.nulls(len(batch), kind)
-                    for name, kind in self._stored.items()
-                ]
-                yield pa.RecordBatch.from_arrays(arrays, list(self._stored))
+                rows += len(batch)
+                arrays = {
+                    name: cells.cast(self._array(batch, number, name), kind) for name, kind in self._stored.items()
+                }
+                arrays |= {_RAW + name: self._array(batch, number, name) for name in self._raw}
+                yield pa.RecordBatch.from_pydict(arrays)
         except (pa.ArrowException, OSError) as error:
             raise ValueError(
                 f"the chunk at offset {self.catalog.indexes[number]['offsets'][chunk]} cannot be read: {error}"
             ) from None
+        self._require_unchanged(file)
         if rows != (expected := self.chunks(number)[chunk]):
             raise ValueError(f"the file is damaged: a chunk should have {expected} rows, and has {rows}.")
 
     def _load(self, number: int, chunk: int) -> list[pa.RecordBatch] | Path:
-        file, part = self.catalog.files[number], (chunk, str(self._stored))
-        if (path := copy_path(file, part)).exists():
+        file = self.catalog.files[number]
+        part = chunk, str(self._stored), *self._raw, *file.partition.split("/")[:-1]
+        if os.path.exists(path := copy_path(file, part)):
+            self._lease.hold(path)
             return path
         batches, held, size = self._uniform(number, chunk), [], 0
         if self.catalog.indexes[number]["sizes"][chunk] <= WINDOW_BYTES // 2 or self.mapped(number):
@@ -147,37 +215,52 @@ class Tables(RecordSource):
                 return held
 
         def write(out: BinaryIO) -> None:
-            with pa.ipc.new_stream(out, pa.schema(self._stored)) as writer:
-                for batch in itertools.chain(held, batches):
+            first = held or [next(batches)]
+            with pa.ipc.new_stream(out, first[0].schema) as writer:
+                for batch in itertools.chain(first, batches):
                     require_room(file, batch.nbytes)
                     writer.write_batch(batch)
 
-        return local_copy(file, part, write)
+        return local_copy(file, part, write, self._lease)
 
     def _take(self, number: int, chunk: int, rows: np.ndarray) -> list[pa.RecordBatch]:
         share = WINDOW_BYTES // self.window
+        if self.mapped(number):  # to touch what has been cut off a mapped file would end the process
+            self._require_unchanged(self.catalog.files[number])
         batches = self._cache.get((number, chunk), lambda: self._load(number, chunk), lambda _: share)
         if isinstance(batches, Path):
             path = batches if batches.exists() else self._load(number, chunk)
             batches = list(pa.ipc.open_stream(pa.memory_map(str(path))))
         groups = grouped(ends_of(map(len, batches)), rows)[0] if len(batches) > 1 else [(0, rows)]
-        # A slice costs far less than `take`, and both are copied when they are joined.
+        # A slice costs far less than `take`, and both are copied when they are joined. Views cannot be taken.
+        most_sliced = len(rows) if self._raw and "_view" in str(batches[0].schema.types) else 8
         return [
             piece
             for at, some in groups
             for piece in (
-                [batches[at].take(some)] if len(some) > 8 else [batches[at].slice(row, 1) for row in some.tolist()]
+                [batches[at].take(some)]
+                if len(some) > most_sliced
+                else [batches[at].slice(row, 1) for row in some.tolist()]
             )
         ]
 
     @functools.cached_property
-    def _all_chunks(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where the rows of each chunk of all files end, and where the chunks of each file end."""
-        counts = [self.chunks(number) for number in range(len(self.catalog.files))]
-        return ends_of(np.concatenate(counts)), ends_of(map(len, counts))
+    def _all_chunks(self) -> _Chunks:
+        counts = [ends[1:] - ends[:-1] for ends in self.catalog.indexes.each("chunks").values()]
+        return _Chunks(rows := np.concatenate(counts), ends_of(rows), ends_of(map(len, counts)))
+
+    def _python_column(self, name: str, pieces: list[pa.RecordBatch]) -> Column:
+        found = {
+            top: [value for piece in pieces for value in to_python(piece.column(_RAW + top))]
+            for top in (self._raw if name == ROW else [name])
+        }
+        for key, default in sorted(self.defaults.items()):
+            if (place := self._raw_place(key)) and place[0] in found:
+                found[place[0]] = [plain.fill(value, place[1:], default) for value in found[place[0]]]
+        return [Plain(dict(zip(found, row)) if name == ROW else row[0]) for row in zip(*found.values())]
 
     def read_columns(self, records: np.ndarray, names: Sequence[str]) -> list[Column]:
-        row_ends, chunk_ends = self._all_chunks
+        _, row_ends, chunk_ends = self._all_chunks
         groups, back = grouped(row_ends, records)
 
         def take(group: tuple[int, np.ndarray]) -> list[pa.RecordBatch]:
@@ -186,7 +269,14 @@ class Tables(RecordSource):
 
         # In the order of first use, so that loading the next window does not push out what is left of this one.
         turns = np.argsort(np.minimum.reduceat(np.argsort(back), ends_of(len(rows) for _, rows in groups)[:-1]))
-        taken = concurrently(take, [groups[turn] for turn in turns], 4 if self.remote else 1)
-        batch = pa.concat_batches([piece for turn in np.argsort(turns) for piece in taken[turn]])
-        found = [cells.to_column(batch, self.fields[name]) for name in names]
-        return [columns.take(column, back) for column in found]
+        threads = max(4, min(self.window, AT_ONCE) // 2) if self.remote else 1
+        taken = concurrently(take, [groups[turn] for turn in turns], threads)
+        pieces = [piece for turn in np.argsort(turns) for piece in taken[turn]]
+        batch = pa.concat_batches([piece.select(list(self._stored)) for piece in pieces] if self._raw else pieces)
+
+        def column(name: str) -> Column:
+            if self.fields[name] is None:
+                return self._python_column(name, pieces)
+            return cells.to_column(batch, self.fields[name], name in self.defaults and not np.ndim(self.defaults[name]))
+
+        return [columns.take(column(name), back) for name in names]

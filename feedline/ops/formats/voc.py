@@ -1,6 +1,7 @@
 """Folders in the layout of PASCAL VOC."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -24,6 +25,10 @@ from feedline.storage.requests import AT_ONCE, concurrently
 VERSION = 1
 LARGEST_XML = 16 << 20
 LARGEST_LIST = 1 << 30
+_FLAGGED = re.compile(r"(.*\S)\s+(-1|0|1)")
+_LABEL = re.compile(r"[^:]*: *(\d{1,3}), *(\d{1,3}), *(\d{1,3})")
+# VOC's palette deals the bits of a class's index to red, green and blue in turn, from the top of each.
+_VOC_COLOURS = [sum((index >> bit & 1) << (23 - 8 * (bit % 3) - bit // 3) for bit in range(8)) for index in range(256)]
 _FLAGS = {"": 0, "0": 0, "false": 0, "unspecified": 0, "1": 1, "true": 1}
 
 
@@ -131,9 +136,13 @@ class _Voc(AnnotatedImages):
             lines = read_whole(self.listing, LARGEST_LIST).tobytes().decode("utf-8-sig").splitlines()
         except UnicodeDecodeError:
             raise ValueError(f"{self.listing} is not UTF-8 text.") from None
-        if not (ids := [line.strip() for line in lines if line.strip()]):
-            raise ValueError(f"{self.listing} lists no images.")
         images = _by_stem(self.root, IMAGE_EXTENSIONS)
+        ids = [line.strip() for line in lines if line.strip()]
+        # The list of one class has every id, and after it 1 if the image shows the class, 0 if barely, and else -1.
+        flagged = [None if one in images else _FLAGGED.fullmatch(one) for one in ids]
+        ids = [parts[1] for parts in flagged if parts and parts[2] != "-1"] if all(flagged) else ids
+        if not ids:
+            raise ValueError(f"{self.listing} lists no images.")
         return ids, pack_texts("files", (images[one][0] if one in images else f"{one}.jpg" for one in ids))
 
 
@@ -209,16 +218,43 @@ class VocDetection(_Voc):
 
 
 class DecodeMask(Transform):
-    """An image file's values as they are stored, so that a palette image gives its indices."""
+    """A mask's class indices. A file of colours is looked up in `colours`, which are 0xRRGGBB for each class."""
 
     cost = 1e-3
 
-    def __init__(self) -> None:
-        self.upright = settings.current.apply_exif
+    def __init__(self, colours: Sequence[int] = ()) -> None:
+        self.upright, self.colours = settings.current.apply_exif, list(colours)
 
     def __repr__(self) -> str:
-        return f"DecodeMask(upright={self.upright})"
+        return f"DecodeMask(upright={self.upright}{f', colours={self.colours}' if self.colours else ''})"
+
+    def _indices(self, pixels: np.ndarray) -> np.ndarray:
+        found, places = np.unique(
+            pixels.astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32), return_inverse=True
+        )
+        classes = {_VOC_COLOURS[255]: 255} | {
+            colour: index for index, colour in reversed(list(enumerate(self.colours or _VOC_COLOURS)))
+        }
+        if unknown := [colour for colour in found.tolist() if colour not in classes]:
+            if not self.colours and (pixels == pixels[..., :1]).all():  # indices, saved as grey
+                return pixels[..., 0].copy()
+            source = "is not in labelmap.txt" if self.colours else "is none of VOC's, and there is no labelmap.txt"
+            raise ValueError(f"the mask is saved as colours, and #{unknown[0]:06x} {source}.")
+        indices = np.array(
+            [classes[colour] for colour in found.tolist()], np.uint8 if len(self.colours) <= 256 else np.int32
+        )
+        return indices[places].reshape(pixels.shape[:2])
 
     def apply(self, value: Any, rng: Rng) -> np.ndarray:
         mask = np.array(load_image(encoded(value), self.upright))
+        if mask.ndim == 3:
+            return self._indices(mask[..., :3]) if mask.shape[2] > 2 else mask[..., 0].copy()
         return (mask != 0).astype(np.uint8) if mask.dtype == bool else mask
+
+
+def label_colours(folder: Location) -> list[int]:
+    """The colour of each class in the labelmap.txt that CVAT and Datumaro write, whose lines are "name:r,g,b::"."""
+    file = (folder / "labelmap.txt").file()
+    lines = read_whole(file, LARGEST_XML).tobytes().decode("utf-8-sig", "replace").splitlines() if file else []
+    entries = [_LABEL.match(line) for line in lines if line.strip() and not line.startswith("#")]
+    return [int(one[1]) << 16 | int(one[2]) << 8 | int(one[3]) for one in entries if one] if all(entries) else []

@@ -2,11 +2,11 @@
 
 import array
 import io
-import itertools
 import json
-import math
+import logging
 import re
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,28 +14,69 @@ import numpy as np
 from feedline.blocks import values
 from feedline.blocks.columns import Column
 from feedline.blocks.fields import Field, filled
+from feedline.blocks.plain import Plain
 from feedline.native import _records
-from feedline.ops.formats.record_source import require_known
+from feedline.ops.formats.record_source import PythonColumns, require_known
 from feedline.ops.formats.spans import Advance, SpanSource, joined, walk
+from feedline.storage.compression import codec_by_content, codec_by_name
 from feedline.storage.index import Index, pack_texts, text_at
 from feedline.storage.paths import File, is_hidden
+from feedline.storage.reading import read_range
+
+log = logging.getLogger("feedline")
 
 KEY = "__key__"
-ENDINGS = (".tar", ".tar.gz", ".tgz")
-_BRACES = re.compile(r"\{(\d+)\.\.(\d+)\}")
-_MOST_SHARDS = 1_000_000
+ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.bz2", ".tar.xz")
+LARGEST_MEMBER = 256 << 20  # once it is unpacked, of a member that is compressed itself
+_META = re.compile(r"__[^/]*__($|/)")
+_END_MARK, _RECORD, _LARGEST_RECORD = 1024, 10240, 1 << 20
 
 
-def expand_braces(path: str) -> list[str]:
-    """The paths that ranges such as `{000..127}` stand for."""
-    pieces = _BRACES.split(path)
-    ranges = [range(int(first), int(last) + 1) for first, last in zip(pieces[1::3], pieces[2::3])]
-    if not 0 < math.prod(max(0, numbers.stop - numbers.start) for numbers in ranges) <= _MOST_SHARDS:
-        raise ValueError(f"WebDataset: the ranges in a path must stand for 1 to {_MOST_SHARDS:,} files.")
-    return [
-        pieces[0] + "".join(f"{n:0{len(first)}}{text}" for n, first, text in zip(numbers, pieces[1::3], pieces[3::3]))
-        for numbers in itertools.product(*ranges)
-    ]
+def _is_end(start: int, stop: int, archive: int, last: bool) -> bool:
+    """Whether a run of zeros is how the archive that begins at `archive` ends.
+
+    That is two blocks, and then the rest of a record, which has 10 KiB unless the writer chose a power of two.
+    """
+    length, size = stop - start, stop - archive
+    record = max(_RECORD if size % _RECORD == 0 or last else 0, min(size & -size, _LARGEST_RECORD) if last else 0)
+    return length == _END_MARK or ((last or length > _END_MARK) and length < _END_MARK + record)
+
+
+class _Members:
+    """Iterates over the spans and names of a tar file's regular members, some at a time.
+
+    Archives may follow one another in a file, so zeros do not end it. Those that are no archive's end are damage.
+    """
+
+    def __init__(self, file: File, advance: Advance) -> None:
+        self._file, self._advance = file, advance
+        self.links: list[str] = []
+        self._archive = self._start = self._stop = 0  # where the archive began, and the last run of zeros
+
+    def _close_run(self) -> None:
+        if self._stop > self._start:
+            if not _is_end(self._start, self._stop, self._archive, self._stop == self._file.size):
+                raise ValueError(
+                    f"at offset {self._start}, the tar file has at least {self._stop - self._start:,} bytes of zeros "
+                    "where members should be. It is damaged, or its download did not finish."
+                )
+            self._archive = self._start = self._stop
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, list[str]]]:
+        for spans, names in walk(self._file, _records.scan_tar, self._advance):
+            for number in (others := [number for number, name in enumerate(names) if name[:1] == b"\0"]):
+                if len(names[number]) > 1:
+                    self.links.append(names[number][1:].decode(errors="backslashreplace"))
+                    continue
+                if (offset := int(spans[number, 0])) != self._stop or self._stop - self._start > 2 * _LARGEST_RECORD:
+                    self._close_run()
+                    self._start = offset
+                self._stop = offset + 512
+            yield (
+                np.delete(spans, others, 0),
+                [name.decode(errors="backslashreplace") for name in names if name[:1] != b"\0"],
+            )
+        self._close_run()
 
 
 def _array(data: bytes) -> np.ndarray:
@@ -53,12 +94,47 @@ def _text(data: bytes) -> str:
     return data.decode("utf-8-sig")
 
 
+def _integer(data: bytes) -> np.int64:
+    return np.int64(int(_text(data)))
+
+
+def _class(data: bytes) -> Any:
+    return _integer(data) if re.fullmatch(r"\s*[-+]?\d+\s*", _text(data)) else _text(data)
+
+
+def _json(data: bytes) -> Any:
+    """What makes no array stays as it is written."""
+    try:
+        return values.as_value(json.loads(data))
+    except json.JSONDecodeError:
+        raise
+    except (TypeError, ValueError):
+        return Plain(json.loads(data))
+
+
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
-    **dict.fromkeys(("cls", "cls2", "class", "index", "id"), lambda data: np.int64(int(_text(data)))),
+    **dict.fromkeys(("cls", "cls2", "index", "id"), _integer),
     **dict.fromkeys(("txt", "text"), _text),
-    "json": json.loads,
+    "class": _class,
+    "json": _json,
     "npy": _array,
 }
+_PYTHON_DECODERS: dict[str, Callable[[bytes], Any]] = {
+    **dict.fromkeys(("cls", "cls2", "index", "inx", "id"), lambda data: int(_text(data))),
+    **dict.fromkeys(("txt", "text", "transcript"), _text),
+    **dict.fromkeys(("json", "jsn"), json.loads),
+    "npy": _array,
+}
+
+
+def _python_value(extension: str, data: bytes) -> Any:
+    """A member as the `webdataset` library decodes it, less the formats that could run code."""
+    *_, inner, last = "", *extension.lower().split(".")
+    if last == "gz":
+        data, last = (stream := zlib.decompressobj(31)).decompress(data, LARGEST_MEMBER), inner
+        if not stream.eof or stream.unused_data:
+            raise ValueError(f"it is not one whole gzip stream of at most {LARGEST_MEMBER:,} bytes")
+    return _PYTHON_DECODERS.get(last, bytes)(data)
 
 
 def member_value(extension: str, data: bytes) -> Any:
@@ -73,28 +149,37 @@ class Shards(SpanSource):
     name = "WebDataset"
     scanner = staticmethod(_records.scan_tar)
 
-    def __init__(self, files: Sequence[File], wanted: Sequence[str], defaults: dict[str, Any]) -> None:
+    def __init__(
+        self, files: Sequence[File], wanted: Sequence[str], defaults: dict[str, Any], as_python: PythonColumns = False
+    ) -> None:
         super().__init__(files, wanted)
-        self.defaults = {name: values.as_value(value) for name, value in defaults.items()}
+        self.as_python = as_python
+        self.defaults: dict[str, Any] = {
+            name: (Plain if self._is_python(name) else values.as_value)(value) for name, value in defaults.items()
+        }
+
+    def _is_python(self, name: str) -> bool:
+        return self.as_python is True or name in (self.as_python or ())
 
     def identity(self) -> Any:
-        return super().identity(), self.defaults
+        return super().identity(), self.defaults, *filter(None, [self.as_python])
 
     def compression(self, file: File) -> str:
-        return "GZIP" if file.name.lower().endswith((".gz", ".tgz")) else ""
+        named = "GZIP" if file.name.lower().endswith(".tgz") else codec_by_name(file.name)
+        return codec_by_content(read_range(file, 0, min(10, file.size))) or named
 
     def scan(self, file: File, advance: Advance) -> Index:
         keys: list[str] = []
         extensions: dict[str, int] = {}
         in_row: set[str] = set()
         found, kinds, firsts = [], array.array("i"), array.array("q")
-        for spans, names in walk(file, self.scanner, advance):
+        for spans, names in (regular := _Members(file, advance)):
             kept = []
-            for number, name in enumerate(name.decode(errors="backslashreplace") for name in names):
+            for number, name in enumerate(names):
                 folder, slash, base = name.rpartition("/")
                 stem, _, extension = base.partition(".")
                 extension = extension.lower()
-                if not extension or is_hidden(base) or name.startswith("__MACOSX/"):
+                if not extension or is_hidden(base) or name.startswith("__MACOSX/") or _META.match(name):
                     continue
                 if (key := folder + slash + stem) != (keys[-1] if keys else None):
                     keys.append(key)
@@ -113,20 +198,33 @@ class Shards(SpanSource):
         spans = np.stack([starts, members[ends[1:] - 1].sum(axis=1) - starts], axis=1)
         members[:, 0] -= np.repeat(starts, np.diff(ends))
         index = {"spans": spans[:, None], "members": members, "member_ends": ends, "kinds": np.array(kinds, np.int32)}
+        index |= (
+            {"_links": np.array([f"{len(regular.links):,} links, such as {regular.links[0]}"])} if regular.links else {}
+        )
         return index | pack_texts("keys", keys) | {"extensions": np.array(list(extensions), str)}
 
     def check(self) -> None:
-        indexes = [index for index in self.catalog.indexes if index["rows"]]
-        if not indexes:
-            raise ValueError(f"{self.catalog.files[0]} has no members with names such as 0001.jpg.")
-        first = indexes[0]["extensions"][indexes[0]["kinds"][: indexes[0]["member_ends"][1]]].tolist()
-        known = sorted({KEY, *self.defaults, *(name for index in indexes for name in index["extensions"].tolist())})
+        files, indexes = self.catalog.files, self.catalog.indexes
+        for number, (links,) in list(indexes.each("_links").items())[:5]:
+            advice = "To keep them, pack it with tar --dereference --hard-dereference."
+            log.warning("%s: left out %s, in %s. %s", self.title, links, files[number], advice)
+        if not len(self):
+            raise ValueError(f"{files[0]} has no members with names such as 0001.jpg.")
+        index = indexes[self.where_is(0)[0]]
+        first = index["extensions"][index["kinds"][: index["member_ends"][1]]].tolist()
+        present = dict.fromkeys(name for names in indexes.each("extensions").values() for name in names.tolist())
+        known = sorted({KEY, *self.defaults, *present})
+        if self.as_python:  # such a column is None where a row lacks it
+            first += list(present) if self.as_python is True else self.as_python
         for entry in self.wanted or dict.fromkeys([*first, *self.defaults]):
             name, options = entry.partition(";")[0], entry.lower().split(";")
             if name not in known and not set(options) & set(known):
                 require_known([entry], known, "columns_list", "the files have")
             self.fields[name] = options
         require_known(list(self.defaults), self.columns(), "defaults", "the columns are")
+        require_known(
+            [] if isinstance(self.as_python, bool) else self.as_python, self.columns(), "as_python", "the columns are"
+        )
 
     def key(self, record: int) -> str:
         number, row = self.where_is(record)
@@ -138,7 +236,7 @@ class Shards(SpanSource):
     def members(self, record: int) -> dict[str, tuple[File, int, int]]:
         """Where a row's members lie, by extension: the (unpacked) file, the offset and the size."""
         number, row = self.where_is(record)
-        file, start = self._plain(self.catalog.files[number]), int(self.catalog.indexes[number]["spans"][row, 0, 0])
+        file, start = self.plain_file(number), int(self.catalog.indexes[number]["spans"][row, 0, 0])
         spans = self._members(number, row)
         return {name: (file, start + span[0], span[1]) for name, span in spans.items() if name != KEY}
 
@@ -155,7 +253,20 @@ class Shards(SpanSource):
         rows = list(map(self._members, numbers.tolist(), (records - self.catalog.ends[numbers]).tolist()))
         return [self._column(name, rows, data, places[:, 0]) for name in names]
 
+    def _python_cell(self, name: str, row: dict[str, Any], data: np.ndarray) -> Plain:
+        if name == KEY:
+            return Plain(row[KEY])
+        if (extension := next((one for one in self.fields[name] if one in row), None)) is None:
+            return self.defaults.get(name, Plain(None))
+        start, size = row[extension]
+        try:
+            return Plain(_python_value(extension, data[start : start + size].tobytes()))
+        except Exception as error:
+            raise ValueError(f'the member "{extension}" cannot be decoded: {error}.') from None
+
     def _column(self, name: str, rows: list[dict[str, Any]], data: np.ndarray, starts: np.ndarray) -> Column:
+        if self._is_python(name):
+            return [self._python_cell(name, row, data[start:]) for row, start in zip(rows, starts.tolist())]
         if name == KEY:
             return values.text([row[KEY] for row in rows])
         found = [next(filter(None, map(row.get, self.fields[name])), None) for row in rows]
@@ -177,7 +288,7 @@ class Shards(SpanSource):
         if name not in self.defaults:
             raise ValueError(
                 f'the row has no member "{name}", only {[key for key in rows[present.argmin()] if key != KEY]}. '
-                'Name alternatives in columns_list, as in "jpg;png", or pass defaults.'
+                'Name alternatives in columns_list, as in "jpg;png", or pass defaults or as_python.'
             )
         default = self.defaults[name]
         return filled(

@@ -8,7 +8,7 @@ from feedline.blocks.keys import derive
 from feedline.blocks.runs import ends_of, grouped
 from feedline.common.errors import OpError
 from feedline.native._order import permute
-from feedline.ops.base import Share
+from feedline.ops.base import Share, View
 from feedline.ops.formats.file_source import FileSource
 from feedline.ops.joins import Flag
 from feedline.ops.ordering.samplers import BaseSampler, Order, Population, Shuffle, shuffled_by
@@ -149,5 +149,5 @@ class _FileShardRouter(_RowShardRouter, of=FileShard):
 class FileOrder(BaseSampler):
     """The sampler that the `shuffle`, `num_samples` and sharding arguments of a set of files stand for."""
 
-    def __init__(self, view: RowShard) -> None:
+    def __init__(self, view: View) -> None:
         self.view = view
