@@ -7,6 +7,10 @@ set(PYBIND11_FINDPYTHON ON)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(JPEG REQUIRED)
 
+# Several Intel generations decode a jump slowly if it crosses a 32-byte boundary, which tight loops feel.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-Wa,-mbranches-within-32B-boundaries ALIGNS_JUMPS)
+
 # Each folder of feedline/native with a bindings.cc becomes the module feedline.native._<folder>.
 file(GLOB bindings CONFIGURE_DEPENDS feedline/native/*/bindings.cc)
 foreach(binding ${bindings})
@@ -21,4 +25,7 @@ endforeach()
 
 if(TARGET _image)
   target_link_libraries(_image PRIVATE JPEG::JPEG)
+  if(ALIGNS_JUMPS)
+    target_compile_options(_image PRIVATE -Wa,-mbranches-within-32B-boundaries)
+  endif()
 endif()

@@ -1,19 +1,19 @@
 """The loader's one copy: from the blocks of a finished ticket to rows that are the user's own."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from feedline.actors.job import Combine, Job
 from feedline.actors.runner import joined
-from feedline.blocks import columns, memory, values
+from feedline.blocks import columns, deferred, memory, values
 from feedline.blocks.block import Block
+from feedline.blocks.deferred import Deferred, Stacked, Value
 from feedline.common.errors import Fault
 from feedline.ops.joins import Group, Merge
 from feedline.ops.meter import Meter
-from feedline.ops.tail import Tail, TailOp, result_of, run_into
 
 Row = list[Any]  # a value per column. Behind a batch op, a row is a batch
 Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
@@ -29,15 +29,16 @@ class Failed(Exception):
 
 
 class Assembler:
-    """Makes rows with the columns `names`. Stacking a batch and running `tail` on it are that same copy.
+    """Makes rows with the columns `names`. Stacking a batch and making what is deferred are that same copy.
 
-    Every numeric array comes from `allocate`, if that is given. It holds no plan, so a rank of `serve` can have one.
+    Every numeric array comes from `allocate`, if that is given. The columns that are `left` stay deferred, for a
+    device. It holds no plan, so a rank of `serve` can have one.
     """
 
     whole_tickets = False  # whether `rows` gives one item for all of a ticket's rows
 
-    def __init__(self, names: Sequence[str], tail: Tail, allocate: Allocate | None = None) -> None:
-        self.names, self.tail, self.allocate = list(names), tail, allocate
+    def __init__(self, names: Sequence[str], *, allocate: Allocate | None = None, left: Collection[str] = ()) -> None:
+        self.names, self.allocate, self.left = list(names), allocate, left
 
     def rows(self, job: Job, blocks: Sequence[Block], meter: Meter) -> Iterator[Row]:
         """Each row is made only when it is asked for. Raises `Failed` after the last good one."""
@@ -63,27 +64,23 @@ class Assembler:
             raise Failed(block.error)
 
     def _own(self, name: str, value: Any) -> Any:
+        if isinstance(value, Deferred):
+            return value if name in self.left else self.copy(value)
         if type(value) is not np.ndarray or value.dtype.kind in "OUS":
             if isinstance(value, dict) and self.allocate is not None:
                 return {key: self._own("", item) for key, item in value.items()}
             return values.shown(value)
-        if self.allocate is None and value.nbytes < _SMALL and name not in self.tail:
-            return value.copy()
-        return self._copy(name, [value])[0, ...]
+        return value.copy() if self.allocate is None and value.nbytes < _SMALL else self.copy(value)
 
     def _batch(self, name: str, column: columns.Column) -> Any:
         if isinstance(column, list) and columns.alike(column) and not values.is_text(column[0]):
-            if name in self.tail or column[0].nbytes > _WORTH_A_PASS:
-                return self._copy(name, column)
-        return self._own(name, columns.stack(name, column))
+            if column[0].nbytes > _WORTH_A_PASS:
+                return self.copy(Stacked(column))
+        return self._own(name, deferred.stack(name, column))
 
-    def _copy(self, name: str, items: list[np.ndarray]) -> np.ndarray:
-        ops = self.tail.get(name, [])
-        shape, dtype = result_of(ops, items[0].shape, items[0].dtype)
-        out = (self.allocate or memory.empty)((len(items), *shape), dtype)
-        self.fill(out, items, ops)
+    def copy(self, value: Value) -> np.ndarray:
+        self.fill(out := (self.allocate or memory.empty)(value.shape, value.dtype), value)
         return out
 
-    def fill(self, out: np.ndarray, items: Sequence[np.ndarray], ops: Sequence[TailOp]) -> None:
-        for index, item in enumerate(items):
-            run_into(ops, item, out[index, ...])
+    def fill(self, out: np.ndarray, value: Value) -> None:
+        deferred.write(value, out)

@@ -111,7 +111,7 @@ class RandomAccess:
 
 def direct_rows(plan: Plan, at_once: int = 1) -> Generator[Row, None, None]:
     """The first epoch of a plan from `plan_to_look`, computed up to `at_once` rows at a time."""
-    evaluation, assembler = _Evaluation(plan), Assembler(plan.visible_columns, plan.tail)
+    evaluation, assembler = _Evaluation(plan), Assembler(plan.visible_columns)
     with contextlib.closing(evaluation.runner):
         for ticket in evaluation.tickets(at_once):
             yield from _assembled(plan, assembler, ticket)

@@ -44,7 +44,7 @@ class Reader:
         self._use(make_plan(seed))
         self.epoch, self.position = epoch, position
         self.names = self.plan.visible_columns
-        self.assembler = Assembler(self.names, self.plan.tail)
+        self.assembler = Assembler(self.names)
         self.run_options: dict[str, Any] = {}
         self.tell: Tell = tell_observers  # hears of rows as they are taken
         self.run: Run | None = None

@@ -374,7 +374,7 @@ class Dataset(Pipeline):
         stepped, reader = self._epochs.init_step > 0, self._reader(Reader)
         if columns:
             require_columns(self._op, columns, reader.plan.written.columns)
-            reader.names, reader.assembler = list(columns), Assembler(columns, reader.tail)
+            reader.names, reader.assembler = list(columns), Assembler(columns)
         if stepped and num_epochs > 0 and (num_epochs := num_epochs - reader.epoch) < 1:
             self._epochs.init_step = 0
             raise OpError(f"The initial step lies in epoch {reader.epoch + 1}, which is past num_epochs.")
@@ -413,8 +413,7 @@ class Dataset(Pipeline):
         Without `send_epoch_end`, one loop runs through all the epochs that are sent.
         """
         backend, reader = default_backend(device_id), self._reader(PushedReader)
-        prefetcher, on_device = Prefetcher(reader, backend), backend.on_device(reader.tail)
-        return DeviceQueue(prefetcher, self._origin(reader), on_device, send_epoch_end, create_data_info_queue)
+        return DeviceQueue(Prefetcher(reader, backend), self._origin(reader), send_epoch_end, create_data_info_queue)
 
     @checked
     def serve(self, name: Name, world_size: Positive, *, remainder: Literal["drop", "pad"] = "drop") -> Any:

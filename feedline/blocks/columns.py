@@ -85,7 +85,7 @@ def nbytes(value: Any) -> int:
         return value.nbytes + (sum(map(len, value.flat)) if value.dtype == object else 0)
     if isinstance(value, list):
         return sum(map(nbytes, value)) + 64 * len(value)
-    return nbytes(list(value.values())) if isinstance(value, dict) else 64
+    return nbytes(list(value.values())) if isinstance(value, dict) else getattr(value, "held_bytes", 64)
 
 
 def mismatch(name: str, items: Sequence[Any]) -> ValueError:

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from feedline.actors.assembler import Assembler, Row
+from feedline.blocks.deferred import Deferred, Value
 from feedline.device.backends import Backend, converted
 from feedline.device.ring import Ring, WideAssembler
-from feedline.ops.tail import Tail, TailOp, split_offloaded
+from feedline.ops.tail import Tail, offloaded, on_torch
 
 
 class _Upload(NamedTuple):
@@ -48,13 +49,9 @@ class Accelerator(Backend):
         self._constants: dict[Hashable, Any] = {}
         self.torch = torch
 
-    def on_device(self, tail: Tail) -> Tail:
-        return split_offloaded(tail)[1]
-
     def assembler(self, names: Sequence[str], tail: Tail) -> Assembler:
-        on_host, offloaded = split_offloaded(tail)
-        self._offloaded, self._constants = [offloaded.get(name, []) for name in names], {}
-        return WideAssembler(names, on_host, self._ring)
+        self._assembler, self._constants = WideAssembler(names, self._ring, offloaded(tail)), {}
+        return self._assembler
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -70,10 +67,12 @@ class Accelerator(Backend):
         host = torch.from_numpy(array)
         if (pinned := self._ring.buffer_of(array)) is not None:  # PyTorch knows its own tensor to be pinned
             host = pinned.view(host.dtype).view(array.shape)
-        return self.empty(array.shape, host.dtype).copy_(host, non_blocking=pinned is not None)
+        return torch.empty(array.shape, dtype=host.dtype, device=self._device).copy_(
+            host, non_blocking=pinned is not None
+        )
 
-    def empty(self, shape: Sequence[int], dtype: Any) -> Any:
-        return torch.empty(shape, dtype=dtype, device=self._device)
+    def send(self, value: Value) -> Any:
+        return self._copied(self._assembler.copy(value))
 
     def constant(self, key: Hashable, array: np.ndarray) -> Any:
         if key not in self._constants:
@@ -81,16 +80,13 @@ class Accelerator(Backend):
         return self._constants[key]
 
     def upload(self, row: Row) -> _Upload:
-        tensors = []
+        tensors: list[Any] = []
 
-        def send(array: np.ndarray, ops: Sequence[TailOp] = ()) -> Any:
-            tensor = self._copied(array)
-            for op in ops:
-                tensor = op.on_torch(tensor, self)
-            tensors.append(tensor)
-            return tensor
+        def uploaded(value: Value) -> Any:
+            tensors.append(on_torch(value, self) if isinstance(value, Deferred) else self._copied(value))
+            return tensors[-1]
 
-        row = [send(value, ops) if ops else converted(value, send) for value, ops in zip(row, self._offloaded)]
+        row = [converted(value, uploaded) for value in row]
         done = self._stream.record_event()
         self._ring.advance(done)
         return _Upload(row, tensors, done)

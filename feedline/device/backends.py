@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline.actors.assembler import Assembler, Row
 from feedline.blocks import values
+from feedline.blocks.deferred import Deferred
 from feedline.ops.tail import Tail
 
 
@@ -16,11 +17,11 @@ def is_numeric(dtype: np.dtype) -> bool:
     return dtype.kind in "biufc" and dtype.char not in "gG"
 
 
-def converted(value: Any, convert: Callable[[np.ndarray], Any]) -> Any:
+def converted(value: Any, convert: Callable[[Any], Any]) -> Any:
     """A value with its numeric arrays converted, also inside dicts."""
     if isinstance(value, dict):
         return {key: converted(item, convert) for key, item in value.items()}
-    return convert(value) if isinstance(value, np.ndarray) and is_numeric(value.dtype) else value
+    return convert(value) if isinstance(value, np.ndarray | Deferred) and is_numeric(value.dtype) else value
 
 
 class Backend:
@@ -30,11 +31,8 @@ class Backend:
     device = "cpu"
 
     def assembler(self, names: Sequence[str], tail: Tail) -> Assembler:
-        return Assembler(names, tail)
-
-    def on_device(self, tail: Tail) -> Tail:
-        """The tail ops that `upload` runs. The assembler runs the others."""
-        return {}
+        """What it leaves deferred, `upload` makes."""
+        return Assembler(names)
 
     def working(self) -> contextlib.AbstractContextManager[Any]:
         """Surrounds all the work of the thread that uploads."""

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 from feedline.actors.assembler import Assembler, Row
+from feedline.blocks.deferred import Value, made
 from feedline.common.errors import OpError
 from feedline.device.backends import Backend, converted
-from feedline.ops.tail import Tail, split_offloaded
+from feedline.ops.tail import Tail, offloaded, on_jax
 
 
 def _find(device: Any) -> Any:
@@ -35,22 +35,19 @@ class Jax(Backend):
         self._device = _find(device)
         self.device = str(self._device)
 
-    def on_device(self, tail: Tail) -> Tail:
-        return split_offloaded(tail)[1]
-
     def assembler(self, names: Sequence[str], tail: Tail) -> Assembler:
         self._names = names
-        on_host, self._offloaded = split_offloaded(tail)
-        return Assembler(names, on_host)
+        return Assembler(names, left=offloaded(tail))
 
-    def _put(self, name: str, array: np.ndarray) -> Any:
+    def _put(self, name: str, value: Value) -> Any:
+        array = made(value)
         narrow = jax.dtypes.canonicalize_dtype(array.dtype)
         if array.dtype.kind in "iu" and narrow != array.dtype and (array.astype(narrow) != array).any():
             raise OpError(f'to_device: column "{name}" has values that JAX would wrap to {narrow}. Set jax_enable_x64.')
-        result = jax.device_put(array, self._device)
-        for op in self._offloaded.get(name, []):
-            result = op.on_jax(result)
-        return result
+        return jax.device_put(array, self._device)
+
+    def _uploaded(self, name: str, value: Value) -> Any:
+        return on_jax(value, functools.partial(self._put, name))
 
     def upload(self, row: Row) -> Row:
-        return [converted(value, functools.partial(self._put, name)) for name, value in zip(self._names, row)]
+        return [converted(value, functools.partial(self._uploaded, name)) for name, value in zip(self._names, row)]

@@ -4,16 +4,16 @@ import collections
 import concurrent.futures
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from feedline.actors.assembler import Assembler
+from feedline.blocks.deferred import Stacked, Value, write
 from feedline.common.limits import usable_cores
 from feedline.device.backends import is_numeric
-from feedline.ops.tail import Tail, TailOp
 
 SLOTS = 3  # one being filled, one being copied, and one in between
 _THREAD_BYTES = 2 << 20  # the least that is worth a thread
@@ -72,18 +72,16 @@ class Ring:
 class WideAssembler(Assembler):
     """Spreads a large copy over threads, since one core moves fewer bytes than a device's link."""
 
-    def __init__(self, names: Sequence[str], tail: Tail, ring: Ring) -> None:
-        super().__init__(names, tail, ring.allocate)
+    def __init__(self, names: Sequence[str], ring: Ring, left: Collection[str]) -> None:
+        super().__init__(names, allocate=ring.allocate, left=left)
         self._threads = min(_MOST_THREADS, usable_cores())
         self._pool = concurrent.futures.ThreadPoolExecutor(self._threads, "feedline-copy")
 
-    def fill(self, out: np.ndarray, items: Sequence[np.ndarray], ops: Sequence[TailOp]) -> None:
-        if len(items) == 1 and items[0].ndim > 3:  # a batch that is stacked already
-            out, items = out[0], list(items[0])
-        count = min(self._threads, len(items), out.nbytes // _THREAD_BYTES)
-        fill = super().fill
-        if count < 2:
-            return fill(out, items, ops)
-        parts = itertools.pairwise(len(items) * part // count for part in range(count + 1))
-        for done in [self._pool.submit(fill, out[start:end], items[start:end], ops) for start, end in parts]:
+    def fill(self, out: np.ndarray, value: Value) -> None:
+        rows: Any = value.rows if isinstance(value, Stacked) else value if isinstance(value, np.ndarray) else ()
+        if (count := min(self._threads, out.nbytes // _THREAD_BYTES)) < 2 or (count := min(count, len(rows))) < 2:
+            return write(value, out)
+        parts = [slice(*ends) for ends in itertools.pairwise(len(rows) * part // count for part in range(count + 1))]
+        pieces = [Stacked(rows[part]) if isinstance(value, Stacked) else rows[part] for part in parts]
+        for done in [self._pool.submit(write, piece, out[part]) for piece, part in zip(pieces, parts)]:
             done.result()

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from feedline.actors.assembler import Assembler, Failed, Row
@@ -13,18 +12,13 @@ from feedline.actors.runner import joined
 from feedline.blocks.arrow import record_batch
 from feedline.blocks.block import Block
 from feedline.blocks.columns import Column
+from feedline.blocks.deferred import made
 from feedline.loader.loader import Loader, Origin
 from feedline.ops.meter import Meter
-from feedline.ops.tail import TailOp, result_of, run_into
 
 
-def _finished(column: Column, ops: Sequence[TailOp]) -> Column:
-    if not ops:
-        return column
-    if isinstance(column, list):
-        return [_finished(value, ops) for value in column]
-    run_into(ops, column, out := np.empty(*result_of(ops, column.shape, column.dtype)))
-    return out
+def _finished(column: Column) -> Column:
+    return list(map(made, column)) if isinstance(column, list) else column
 
 
 class _ColumnAssembler(Assembler):
@@ -34,7 +28,7 @@ class _ColumnAssembler(Assembler):
 
     def rows(self, job: Job, blocks: Sequence[Block], meter: Meter) -> Iterator[Row]:
         if len(block := joined(job, blocks, meter)):
-            yield [_finished(block.columns[name], self.tail.get(name, [])) for name in self.names]
+            yield [_finished(block.columns[name]) for name in self.names]
         if block.error is not None:
             raise Failed(block.error)
 
@@ -51,7 +45,7 @@ class ArrowStream(Loader):
     """One epoch as Arrow record batches."""
 
     def __init__(self, reader: Reader, origin: Origin) -> None:
-        reader.assembler = _ColumnAssembler(reader.names, reader.tail)
+        reader.assembler = _ColumnAssembler(reader.names)
         super().__init__(reader, origin)
         self._progress.epochs_left = 1
 

@@ -14,7 +14,6 @@ from feedline.device.choice import choose, require
 from feedline.loader.loader import Loader, Origin
 from feedline.loader.prefetcher import Prefetcher, Uploader
 from feedline.ops.positions import ENDLESS
-from feedline.ops.tail import Tail, TailOp, result_of
 
 log = logging.getLogger("feedline")
 
@@ -33,23 +32,16 @@ def default_backend(device_id: int | None) -> Backend:
     return choose("cpu", "torch")
 
 
-def _info(row: Row, on_device: list[list[TailOp]]) -> _Info:
-    """The types and shapes that a row will have once the device has run its ops on each column."""
-    forms = [
-        result_of(ops, np.shape(value), getattr(value, "dtype", np.dtype(object))) for value, ops in zip(row, on_device)
-    ]
-    return [dtype for _, dtype in forms], [list(shape) for shape, _ in forms]
+def _info(row: Row) -> _Info:
+    return [getattr(value, "dtype", np.dtype(object)) for value in row], [list(np.shape(value)) for value in row]
 
 
 class DeviceQueue(Loader):
     """A queue of batches on a device. It is an iterator, so after a `break` the next loop continues the epoch."""
 
-    def __init__(
-        self, prefetcher: Prefetcher, origin: Origin, on_device: Tail, send_epoch_end: bool, keeps_info: bool
-    ) -> None:
+    def __init__(self, prefetcher: Prefetcher, origin: Origin, send_epoch_end: bool, keeps_info: bool) -> None:
         super().__init__(prefetcher, origin)
         self._prefetcher, self._send_epoch_end, self._keeps_info = prefetcher, send_epoch_end, keeps_info
-        self._on_device = [on_device.get(name, []) for name in prefetcher.names]
         self._infos: collections.deque[_Info] = collections.deque()
         self._paused = False
 
@@ -83,8 +75,7 @@ class DeviceQueue(Loader):
             raise RuntimeError("No batch is on its way: sending was stopped.")
         if self._keeps_info:
             infos = self._infos = collections.deque()
-            on_device = self._on_device
-            self._prefetcher.on_row = lambda row: infos.append(_info(row, on_device))
+            self._prefetcher.on_row = lambda row: infos.append(_info(row))
 
     def _start_sending(self) -> Uploader:
         self._ready_to_send()

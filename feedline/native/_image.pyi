@@ -1,23 +1,34 @@
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-def set_avx2(on: bool) -> bool: ...
-def jpeg_size(data: np.ndarray) -> tuple[int, int] | None: ...
-def decode(data: np.ndarray, out: np.ndarray) -> bool: ...
-def decode_resize(
-    data: np.ndarray,
-    crop: tuple[int, int, int, int],
-    size: tuple[int, int],
-    corner: tuple[int, int],
-    mirror: bool,
-    antialias: bool,
-    out: np.ndarray,
-    timed: bool = False,
-) -> float | None:
-    """None if the file is damaged or unusual. Otherwise the CPU seconds of the resizing if `timed`, or 0."""
+def set_simd(level: int) -> int:
+    """Use at most portable code (0), AVX2 (1) or AVX-512 (2). Returns the level that was in use."""
 
-def resize(
-    image: np.ndarray, size: tuple[int, int], corner: tuple[int, int], mirror: bool, antialias: bool, out: np.ndarray
-) -> None: ...
-def flip(image: np.ndarray, out: np.ndarray) -> None: ...
+def jpeg_size(data: np.ndarray) -> tuple[int, int] | None: ...
+def edit(
+    jobs: list[tuple[np.ndarray, list[tuple[Sequence[tuple[Any, ...]], np.ndarray]]]],
+    index: np.ndarray | None = None,
+    timed: bool = False,
+) -> tuple[list[int], list[float], float, float]:
+    """A job is a uint8 image or a JPEG file, with the codes of the edits and the output of each image to make of it.
+
+    Returns the numbers of the files that are damaged or unusual. If `timed`, it also returns when each job ended, in
+    seconds from the start, and the CPU seconds of resizing and of the other edits.
+    """
+
+def to_grey(image: np.ndarray, out: np.ndarray) -> None: ...
 def to_planes(image: np.ndarray, out: np.ndarray) -> None: ...
 def normalize(image: np.ndarray, mean: np.ndarray, std: np.ndarray, planes: bool, out: np.ndarray) -> None: ...
+def expand(image: np.ndarray, tables: np.ndarray, planes: bool, out: np.ndarray) -> None: ...
+def combine(a: np.ndarray, weight_a: float, b: np.ndarray, weight_b: float, offset: float, out: np.ndarray) -> None: ...
+def warp(image: np.ndarray, matrix: np.ndarray, taps: int, fill: np.ndarray, out: np.ndarray) -> None: ...
+def resample(
+    image: np.ndarray,
+    rows: np.ndarray,
+    row_weights: np.ndarray,
+    columns: np.ndarray,
+    column_weights: np.ndarray,
+    out: np.ndarray,
+) -> None: ...

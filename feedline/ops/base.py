@@ -101,6 +101,10 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
         """How messages name it: "map at train.py:41"."""
         return f"{self.name} at {self.where}" if self.where else self.name
 
+    def remarks(self) -> list[str]:
+        """Why it is slower than it could be, for `explain`."""
+        return []
+
     def describe(self) -> str:
         """Its line in `explain`, or "" for an op that the user did not write."""
         return self.name

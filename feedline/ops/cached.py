@@ -22,14 +22,14 @@ from feedline.ops.maps import Apply, Select
 from feedline.ops.node import Node
 from feedline.ops.positions import Checkpoint, Lap
 from feedline.ops.signature import signature
-from feedline.ops.steps import Step, fused
+from feedline.ops.steps import fused
 from feedline.ops.transform import Function, Transform
 
 _LAST = 1 << 63  # set in the stamp of a stream's last row
 
 
 class Cached(Op):
-    """Stands for `source` and `maps`. `steps` are the transforms that each of its columns has been through."""
+    """Stands for `source` and `maps`."""
 
     name = "cache"
 
@@ -39,7 +39,6 @@ class Cached(Op):
         self.about = ", ".join(op.describe() for op in parts)
         self.key = _key(source, maps, cache.version)
         self.maps = [op.replace(steps=fused(op.steps)) if fusion and isinstance(op, Apply) else op for op in maps]
-        self.steps = _steps_by_column(maps)
         places = {op.runs_in for op in parts}
         self.runs_in = next((place for place in (RunsIn.TRAINER, RunsIn.WORKER) if place in places), RunsIn.ANY)
         self.cost, self.drops_gil = sum(op.cost for op in parts), source.drops_gil
@@ -142,18 +141,6 @@ def _unshared(value: Any) -> Any:
         return {key: item if isinstance(item, np.ndarray) else copy.deepcopy(item) for key, item in value.items()}
     except Exception:  # such as a lock
         return value
-
-
-def _steps_by_column(maps: Sequence[Map]) -> dict[str, list[Step]]:
-    found: dict[str, list[Step]] = {}
-    for op in maps:
-        if isinstance(op, Apply):
-            earlier = found.get(op.reads[0], [])
-            found = {name: steps for name, steps in found.items() if name not in op.reads + op.writes}
-            found[op.writes[0]] = [*earlier, *op.steps]
-        else:
-            found = {}
-    return found
 
 
 class _CacheKernel(Kernel):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feedline.blocks import columns
+from feedline.blocks import columns, deferred
 from feedline.blocks.block import PADDING, SOURCE, Block
 from feedline.common.errors import Fault
 from feedline.ops.router import Part, Route
@@ -76,7 +76,7 @@ class Group:
     sizes: np.ndarray
 
     def stack(self, name: str, column: columns.Column) -> object:
-        return columns.stack(name, column)
+        return deferred.stack(name, column)
 
     def bounds(self, block: Block) -> list[int]:
         """Where each batch starts and the last one ends, for the batches that the block has all the rows of."""

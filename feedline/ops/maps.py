@@ -8,6 +8,7 @@ import numpy as np
 from feedline.blocks import columns, keys, values
 from feedline.blocks.block import KEY, PADDING, SOURCE, Block
 from feedline.blocks.columns import Column
+from feedline.blocks.deferred import Deferred
 from feedline.common.errors import OpError
 from feedline.ops.base import Map, Op, RunsIn
 from feedline.ops.context import Context
@@ -67,6 +68,13 @@ def _is_users_subclass(transform: Transform) -> bool:
     return not type(transform).__module__.startswith("feedline.") or any(map(_is_users_subclass, inner))
 
 
+def _as_values(column: Column) -> Column:
+    """What leaves a map is an array or a dict, or will become an array."""
+    if isinstance(column, np.ndarray):
+        return column
+    return [value if isinstance(value, np.ndarray | dict | Deferred) else values.as_value(value) for value in column]
+
+
 class Apply(ColumnMap):
     """`map`: transforms applied in turn to some columns."""
 
@@ -103,8 +111,11 @@ class Apply(ColumnMap):
         return [function for step in self.steps for function in step.transform.functions()]
 
     def describe(self) -> str:
-        names = ", ".join(step.transform.name for step in self.steps)
-        return f"map({names}) on {', '.join(self.reads)}"
+        names = ", ".join(step.transform.name for step in self.steps if not step.transform.defers)
+        return f"map({names or 'checks for the tail'}) on {', '.join(self.reads)}"
+
+    def remarks(self) -> list[str]:
+        return [remark for step in self.steps for remark in step.transform.remarks()]
 
     def identity(self) -> Any:
         return [repr(step.transform) for step in self.steps], self.reads, self.writes
@@ -127,7 +138,7 @@ class Apply(ColumnMap):
             row_keys = keys.derive_many(block.tags[:, KEY], step.draw) if transform.draws else block.tags[:, KEY]
             whole = context.whole(transform.name, block, lambda: transform.apply_block(working, row_keys))
             if whole is not None and (not last or len(whole) == len(self.writes)):
-                return whole, block
+                return [_as_values(column) for column in whole] if last else whole, block
         rows = list(zip(*map(columns.rows, working)))
         width = []
 
@@ -136,7 +147,7 @@ class Apply(ColumnMap):
             result = result if isinstance(result, tuple) else (result,)
             if last:
                 self.require_count(len(result))
-                return tuple([v if isinstance(v, np.ndarray | dict) else values.as_value(v) for v in result])
+                return tuple(_as_values(list(result)))
             width.append(len(result))
             if width[0] != width[-1]:
                 raise ValueError(f"it returned {width[0]} values for one row and {width[-1]} for another.")

@@ -112,6 +112,9 @@ class Span:
         """Called after each row, in order."""
         self._row_ends.append(time.perf_counter())
 
+    def rows_ended(self, ends: list[float]) -> None:
+        self._row_ends = [self.wall + end for end in ends]
+
 
 class _Unmeasured(Span):
     def __enter__(self) -> Span:
@@ -185,10 +188,10 @@ def call(function: Callable[..., Any], *args: Any) -> Any:
         span.called += time.thread_time() - began
 
 
-def row_done() -> None:
-    """For a step that takes a whole block, and yet can tell the profiler which rows were slow."""
+def rows_done(ends: list[float]) -> None:
+    """For a step that takes a whole block, and yet knows when each row ended, in seconds from the first's start."""
     if (span := _thread.span) is not None:
-        span.row_done()
+        span.rows_ended(ends)
 
 
 def phases() -> dict[str, float] | None:

@@ -1,10 +1,11 @@
 """Rewrites of a pipeline's maps that change no value: caching, merging, fusing, and moving steps to the tail."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from feedline.common.settings import Settings
 from feedline.ops.base import Op, RunsIn, View
-from feedline.ops.cached import Cached, with_caches
+from feedline.ops.cached import with_caches
 from feedline.ops.maps import Apply, ColumnMap, MarkPadding, Select
 from feedline.ops.node import Node
 from feedline.ops.steps import TAIL_RULES, Step, fused
@@ -18,7 +19,7 @@ def rewritten(root: Node, settings: Settings) -> tuple[Node, Tail]:
     if settings.fusion:
         root = root.rebuilt(_regrouped)
     splitter = _TailSplitter(only_offloaded=not fuses)
-    root = splitter.split(root, {name: name for name in root.columns})
+    root = splitter.split(root, {name: _Column(name) for name in root.columns})
     for op in root.ops():
         if isinstance(op, Apply) and op.offload:
             endings = "; or in ".join(rule.endings for rule in TAIL_RULES)
@@ -65,56 +66,54 @@ def _merged(node: Node) -> Node:
     return node.replace(op=both, inputs=below.inputs)
 
 
-def _earlier_steps(node: Node, column: str) -> list[Step]:
-    """The steps that the maps just before a node apply to one of its input's columns."""
-
-    def leaves_it_alone(below: Node) -> bool:
-        if isinstance(below.op, Apply):
-            return column not in below.op.writes
-        return isinstance(below.op, View) and len(below.inputs) == 1 and not below.op.batches
-
-    below = node.inputs[0]
-    while leaves_it_alone(below):
-        below = below.inputs[0]
-    op = below.op
-    if isinstance(op, Cached):
-        return op.steps.get(column, [])
-    return [*_earlier_steps(below, op.reads[0]), *op.steps] if isinstance(op, Apply) and op.writes[0] == column else []
-
-
 def _leaves_values_alone(op: Op) -> bool:
     return isinstance(op, MarkPadding) or (isinstance(op, View) and (op.stacks or not op.batches))
 
 
+class _Column(NamedTuple):
+    """A column that may still get a tail: what the consumer calls it, and the later steps that would join the tail."""
+
+    name: str
+    later: tuple[TailOp, ...] = ()
+
+
 class _TailSplitter:
-    """Walks up from the consumer, and takes tail ops out of the last map of each column that nothing else reads."""
+    """Walks up from the consumer, and defers the last steps of each column that nothing else reads."""
 
     def __init__(self, only_offloaded: bool) -> None:
         self._only_offloaded = only_offloaded
         self.tail: Tail = {}
 
-    def split(self, node: Node, names: dict[str, str]) -> Node:
-        """`names` maps the columns that may still get a tail to what the consumer calls them."""
+    def split(self, node: Node, free: dict[str, _Column]) -> Node:
         op = node.op
-        if len(node.inputs) != 1 or not names:
+        if len(node.inputs) != 1 or not free:
             return node
-        if isinstance(op, Apply) and len(op.writes) == 1 and op.writes[0] in names:
-            steps, tail_ops = self._split_steps(node, op)
-            if tail_ops:
-                self.tail[names[op.writes[0]]] = tail_ops
-                node = node.replace(op=op.replace(steps=steps, offload=False))
+        passed: dict[str, _Column] = {}
+        if isinstance(op, Apply):
+            if all(step.transform.passes_deferred for step in op.steps) and (column := free.get(op.writes[0])):
+                own = [TailOp(step.transform.name, op.offload) for step in op.steps]
+                passed = {op.reads[0]: column._replace(later=(*own, *column.later))}
+            else:
+                op = self._deferring(op, free)
         if isinstance(op, ColumnMap):
-            names = {name: final for name, final in names.items() if name not in (*op.reads, *op.writes)}
+            free = {name: column for name, column in free.items() if name not in (*op.reads, *op.writes)} | passed
         elif isinstance(op, Select):
-            names = {old: names[new] for old, new in op.pairs(node.inputs[0].columns) if new in names}
+            free = {old: free[new] for old, new in op.pairs(node.inputs[0].columns) if new in free}
         elif not _leaves_values_alone(op):
             return node
-        return node.replace(inputs=(self.split(node.inputs[0], names),))
+        below = self.split(node.inputs[0], free)
+        if any(column.name in self.tail for column in passed.values()):
+            op = op.replace(offload=False)
+        return node.replace(op=op, inputs=(below,))
 
-    def _split_steps(self, node: Node, op: Apply) -> tuple[list[Step], list[TailOp]]:
-        if op.offload or not self._only_offloaded:
-            for rule in TAIL_RULES:
-                steps, tail_ops = rule.split(_earlier_steps(node, op.reads[0]), op.steps, op.offload)
-                if tail_ops:
-                    return steps, tail_ops
-        return op.steps, []
+    def _deferring(self, op: Apply, free: dict[str, _Column]) -> Apply:
+        outputs = {index: free[name] for index, name in enumerate(op.writes) if name in free}
+        offload = op.offload or any(later.offload for column in outputs.values() for later in column.later)
+        for rule in TAIL_RULES if outputs and (offload or not self._only_offloaded) else ():
+            steps, tails = rule.split(op.steps, outputs, offload)
+            if tails and tails.keys() <= outputs.keys():
+                for index, ops in tails.items():
+                    name, later = outputs[index]
+                    self.tail[name] = [*ops, *(one._replace(offload=offload) for one in later)]
+                return op.replace(steps=steps, offload=False)
+        return op

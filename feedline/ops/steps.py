@@ -3,11 +3,13 @@
 A family adds its rules when it is imported, so the planner's rewrites know no transform by name.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
+from feedline.blocks.keys import Rng
+from feedline.common.errors import Blame
 from feedline.ops.tail import TailOp
-from feedline.ops.transform import Transform
+from feedline.ops.transform import Transform, as_transform
 
 
 class Step(NamedTuple):
@@ -17,15 +19,41 @@ class Step(NamedTuple):
     draw: int = 0
 
 
-class TailRule(NamedTuple):
-    """Takes the last steps of a map out of it, to run in the tail.
+def numbered_steps(owner: str, chain: Any) -> list[Step]:
+    """A transform or a list of them, as the steps of a chain that lies within a transform."""
+    members = chain if isinstance(chain, list | tuple) else [chain]
+    for member in members:
+        if isinstance(member, type):
+            raise TypeError(f"{owner}: got the class {member.__name__}. Call it, to make a transform.")
+    parts = [part for member in members for part in as_transform(member).flattened()]
+    return [Step(part, number) for number, part in enumerate(parts)]
 
-    `split(earlier, steps, offload)` gets the steps that earlier maps applied to the column, the map's own steps, and
-    whether the user asked to offload. It returns the steps that stay and the tail ops, if any. `endings` names the
-    steps that it takes, for the error when `offload=True` finds none.
+
+def in_steps(steps: Sequence[Step], values: Sequence[Any], row: int) -> Any:
+    """Apply steps in turn to the values of the row with this key. A failure names its transform."""
+    for transform, draw in steps:
+        try:
+            result = transform.apply(*values, Rng(row, draw))
+        except Blame:
+            raise
+        except Exception as error:
+            raise Blame(transform.name) from error
+        values = result if isinstance(result, tuple) else (result,)
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+Split = tuple[list[Step], dict[int, list[TailOp]]]
+
+
+class TailRule(NamedTuple):
+    """Has the last steps of a map deferred, to run in the tail.
+
+    `split(steps, outputs, offload)` gets the map's steps, the numbers of its outputs that nothing later reads, and
+    whether the user asked to offload. It returns the new steps, and the tail ops of each output that has any.
+    `endings` names the steps that it takes, for the error when `offload=True` finds none.
     """
 
-    split: Callable[[Sequence[Step], Sequence[Step], bool], tuple[list[Step], list[TailOp]]]
+    split: Callable[[Sequence[Step], Collection[int], bool], Split]
     endings: str
 
 

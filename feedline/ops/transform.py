@@ -24,6 +24,8 @@ class Transform:
     random: ClassVar[bool] = False  # whether it draws
     cost: ClassVar[float] = 2e-6  # a rough guess at the seconds per row
     keeps_columns: ClassVar[bool] = True  # whether it returns as many values as it takes
+    passes_deferred: ClassVar[bool] = False  # whether its first value may be a `Deferred`, and then stays one
+    defers = False  # whether it leaves its work to the tail
     sample: ClassVar[str] = "image"  # the kind of input that the contract test feeds it
     example: ClassVar[dict[str, Any]] = {}  # the arguments that the contract test builds it with
 
@@ -57,6 +59,10 @@ class Transform:
     def unfused(self) -> Sequence["Transform"]:
         """The transforms that the user wrote, if a fusion rule made this one of them."""
         return (self,)
+
+    def remarks(self) -> list[str]:
+        """What keeps it off its family's fast path, for `explain`."""
+        return []
 
     def functions(self) -> list[Any]:
         """The functions and objects from outside feedline that it calls."""

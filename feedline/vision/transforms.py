@@ -32,7 +32,13 @@ from feedline.ops.transforms.vision.convert import (
 )
 from feedline.ops.transforms.vision.decode import Decode
 from feedline.ops.transforms.vision.erasing import CutOut, Erase, RandomErasing
-from feedline.ops.transforms.vision.filters import AdjustSharpness, GaussianBlur, RandomAdjustSharpness, RandomSharpness
+from feedline.ops.transforms.vision.filters import (
+    AdjustSharpness,
+    GaussianBlur,
+    RandomAdjustSharpness,
+    RandomGaussianBlur,
+    RandomSharpness,
+)
 from feedline.ops.transforms.vision.geometry import (
     CenterCrop,
     Crop,
@@ -41,6 +47,7 @@ from feedline.ops.transforms.vision.geometry import (
     RandomHorizontalFlip,
     RandomResize,
     RandomResizedCrop,
+    RandomScale,
     RandomVerticalFlip,
     Resize,
     ResizedCrop,
@@ -56,6 +63,7 @@ from feedline.ops.transforms.vision.policies import (
     TrivialAugmentWide,
     UniformAugment,
 )
+from feedline.ops.transforms.vision.targets import WithTargets
 from feedline.ops.transforms.vision.tones import (
     AdjustGamma,
     AutoContrast,
@@ -69,6 +77,7 @@ from feedline.ops.transforms.vision.tones import (
     RandomSolarize,
     Solarize,
 )
+from feedline.ops.transforms.vision.views import MultiView
 from feedline.ops.transforms.vision.warps import (
     Affine,
     Perspective,
@@ -107,6 +116,7 @@ __all__ = [
     "LinearTransformation",
     "MixUp",
     "MixUpBatch",
+    "MultiView",
     "Normalize",
     "NormalizePad",
     "Pad",
@@ -124,6 +134,7 @@ __all__ = [
     "RandomCropWithBBox",
     "RandomEqualize",
     "RandomErasing",
+    "RandomGaussianBlur",
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomHorizontalFlipWithBBox",
@@ -136,6 +147,7 @@ __all__ = [
     "RandomResizedCrop",
     "RandomResizedCropWithBBox",
     "RandomRotation",
+    "RandomScale",
     "RandomSelectSubpolicy",
     "RandomSharpness",
     "RandomSolarize",
@@ -157,5 +169,6 @@ __all__ = [
     "TrivialAugmentWide",
     "UniformAugment",
     "VerticalFlip",
+    "WithTargets",
     "not_random",
 ]

@@ -1,6 +1,6 @@
 """The enums of the image transforms, and helpers that read, write and measure single images."""
 
-from feedline.ops.transforms.vision.borders import Border, SliceMode
+from feedline.ops.transforms.vision.borders import SliceMode
 from feedline.ops.transforms.vision.convert import ConvertMode
 from feedline.ops.transforms.vision.files import (
     ImageReadMode,
@@ -16,6 +16,7 @@ from feedline.ops.transforms.vision.files import (
 )
 from feedline.ops.transforms.vision.image import Inter
 from feedline.ops.transforms.vision.mixing import ImageBatchFormat
+from feedline.ops.transforms.vision.moves import Border
 from feedline.ops.transforms.vision.policies import AutoAugmentPolicy
 
 __all__ = [

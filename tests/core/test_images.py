@@ -1,4 +1,4 @@
-"""Decoding, resizing and normalising against Pillow, OpenCV and NumPy, on the AVX2 and the portable path."""
+"""Decoding, resizing and normalising against Pillow, OpenCV and NumPy, for each instruction set."""
 
 import io
 import random
@@ -13,13 +13,14 @@ from support import MEAN, STD, digests, encode, picture, rows, run_script, use, 
 import feedline as ds
 from feedline import vision
 from feedline.native import _image
+from feedline.ops.transforms.vision.edit import Kind
 
 
-@pytest.fixture(params=[True, False], ids=["avx2", "portable"])
+@pytest.fixture(params=[2, 1, 0], ids=["avx512", "avx2", "portable"])
 def either_path(request):
-    _image.set_avx2(request.param)
+    before = _image.set_simd(request.param)
     yield
-    _image.set_avx2(True)
+    _image.set_simd(before)
 
 
 def pillow(data):
@@ -40,19 +41,58 @@ def random_jpeg(rng):
     return encode(image, quality=quality, restart_marker_blocks=restart, **options)
 
 
+def check_crops(data, rng, index=None, count=6):
+    """The kernel itself gives them, and does not leave the file to Pillow."""
+    expected, array = pillow(data), np.frombuffer(data, np.uint8)
+    boxes = [(0, 0, *expected.shape[:2])]
+    for _ in range(count):
+        top, left = (rng.randrange(side) for side in expected.shape[:2])
+        boxes.append((top, left, rng.randint(1, expected.shape[0] - top), rng.randint(1, expected.shape[1] - left)))
+    for top, left, height, width in boxes:
+        out = np.empty((height, width, 3), np.uint8)
+        assert not _image.edit([(array, [([(Kind.CUT, top, left, height, width)], out)])], index)[0]
+        assert np.array_equal(out, expected[top : top + height, left : left + width]), (top, left, height, width)
+
+
 def test_any_crop_of_any_jpeg_equals_pillows_full_decode(either_path):
     rng = random.Random(0)
-    for case in range(300):
-        data = random_jpeg(rng)
-        expected, array = pillow(data), np.frombuffer(data, np.uint8)
-        assert _image.decode(array, whole := np.empty_like(expected)), case
-        assert np.array_equal(whole, expected), case
-        for _ in range(6):
-            top, left = (rng.randrange(side) for side in expected.shape[:2])
-            size = rng.randint(1, expected.shape[0] - top), rng.randint(1, expected.shape[1] - left)
-            out = np.empty((*size, 3), np.uint8)
-            assert _image.decode_resize(array, (top, left, *size), size, (0, 0), False, False, out) is not None
-            assert np.array_equal(out, expected[top : top + size[0], left : left + size[1]]), (case, top, left, size)
+    for _ in range(250):
+        check_crops(random_jpeg(rng), rng)
+
+
+@pytest.mark.parametrize("room", [4096, 1 << 20], ids=["full", "roomy"])
+def test_the_seek_index_changes_no_pixel(room):
+    rng, index = random.Random(4), np.zeros(room, np.uint8)
+    files = [
+        encode(picture(150, 260, seed), subsampling=seed % 3, restart_marker_blocks=[0, 50][seed % 2])
+        for seed in range(6)
+    ] + [encode(picture(150, 260)[..., 0])]
+    files.append(files[0].replace(b"\xff\xdb\0C\0\x08", b"\xff\xdb\0C\0\x09"))  # the same size and scan
+    assert files[-1] != files[0]
+    for data in files * 2:
+        check_crops(data, rng, index, 12)
+    assert index.any() or not _image.set_simd(_image.set_simd(0))  # libjpeg notes nothing
+
+
+def test_a_progressive_file_that_lacks_its_last_scans_gives_one_image_for_all_crops():
+    data = encode(picture(120, 160), progressive=True)
+    starts = [at for at in range(len(data)) if data.startswith(b"\xff\xda", at)]
+    for cut in starts[1:6]:
+        unfinished = data[:cut] + b"\xff\xd9"
+        (row,) = rows(ds.NumpySlicesDataset({"x": [unfinished]}).map([vision.Decode(), vision.Crop((37, 53), 40)]))
+        assert np.array_equal(row["x"], vision.Decode()(unfinished)[37:77, 53:93])
+
+
+def test_a_png_with_a_large_colour_profile_is_decoded():
+    data = encode(image := picture(5, 7), "PNG", icc_profile=bytes(2 << 20))
+    assert np.array_equal(vision.Decode()(data), image)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK"])
+def test_a_jpeg_of_too_many_scans_is_refused(mode):
+    good = encode(Image.new(mode, (20, 20)), progressive=True)
+    with pytest.raises(ds.OpError, match="more than 500 scans"):
+        vision.Decode()(good[:-2] + good[good.rindex(b"\xff\xda") : -2] * 600 + good[-2:])
 
 
 def test_damaged_jpegs_decode_as_pillow_does_or_raise(either_path):
@@ -96,6 +136,17 @@ def test_bilinear_equals_opencv_and_with_antialiasing_pillow(either_path):
         planes = [Image.fromarray(image[..., c]).resize((size[1], shape[0]), Image.BILINEAR) for c in range(shape[2])]
         expected = np.dstack([plane.resize(size[::-1], Image.BILINEAR) for plane in planes])
         assert np.array_equal(vision.Resize(size, antialias=True)(image), expected), case
+
+
+def test_pillows_filters_give_its_pixels(either_path):
+    rng = random.Random(5)
+    filters = {vision.Inter.PILCUBIC: Image.BICUBIC, vision.Inter.ANTIALIAS: Image.LANCZOS}
+    for case in range(120):
+        shape = rng.randint(1, 150), rng.randint(1, 150), rng.choice([1, 3, 3, 4])
+        image = np.random.default_rng(case).integers(0, 256, shape, dtype=np.uint8)
+        size, inter = (rng.randint(1, 100), rng.randint(1, 100)), rng.choice(list(filters))
+        planes = [Image.fromarray(image[..., c]).resize(size[::-1], filters[inter]) for c in range(shape[2])]
+        assert np.array_equal(vision.Resize(size, inter)(image), np.dstack(planes)), case
 
 
 def test_a_checkerboard_is_grey_only_with_antialiasing():

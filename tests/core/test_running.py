@@ -43,7 +43,8 @@ def test_explain(photos):
         "  Normalize+HWC2CHW on image, fused with the copy",
     ]
     mixed = ds.ImageFolderDataset(photos).map([vision.Decode(), lambda image: image]).explain()
-    assert "map(Decode) on image\nstage 2: 1 thread in this process\n  map(<lambda>)" in mixed
+    assert "map(Decode) on image\n    slower: Decode makes whole images, as no built-in crop follows" in mixed
+    assert "\nstage 2: 1 thread in this process\n  map(<lambda>)" in mixed
     use("ray", fusion=False)
     assert image_job(photos).explain().count("1 Ray actor\n") == 3
 

@@ -41,26 +41,40 @@ class Stream:
         self.queue.append(event.synchronize)
 
 
+def unwrapped(value, meta=False):
+    if isinstance(value, OnDevice):
+        return value.data.to("meta") if meta else value.data
+    return [unwrapped(item, meta) for item in value] if isinstance(value, list | tuple) else value
+
+
 class OnDevice:
     """A tensor whose operations are queued on the calling thread's stream."""
 
-    def __init__(self, machine, data, users):
-        self.machine, self.data, self.users, self.shape = machine, data, users, data.shape
+    def __init__(self, machine, data, users, base=None):
+        self.machine, self.data, self.users, self.base = machine, data, users, base
+        self.shape, self.dtype = data.shape, data.dtype
 
-    def copy_(self, host, non_blocking):
-        pinned = host.untyped_storage().data_ptr() in self.machine.pinned
-        self.machine.copies.append((host.dtype, host.numel(), pinned and non_blocking))
-        data, host = self.data, host if pinned and non_blocking else host.clone()
-        self.machine.stream.queue.append(lambda: data.copy_(host))
+    def copy_(self, source, non_blocking=False):
+        if isinstance(source, OnDevice):
+            source = source.data
+        else:
+            pinned = source.untyped_storage().data_ptr() in self.machine.pinned
+            self.machine.copies.append((source.dtype, source.numel(), pinned and non_blocking))
+            source = source if pinned and non_blocking else source.clone()
+        data = self.data
+        self.machine.stream.queue.append(lambda: data.copy_(source))
         return self
 
-    def div_(self, other):
-        data, other = self.data, other.data
-        self.machine.stream.queue.append(lambda: data.div_(other))
-        return self
+    def __getattr__(self, name):
+        if name in ("movedim", "swapaxes", "view", "__getitem__"):
+            return lambda *args: OnDevice(self.machine, getattr(self.data, name)(*args), self.users, self)
+        return lambda *args: self.machine.compute(getattr(torch.Tensor, name), self, *args)
 
-    def movedim(self, *axes):
-        return OnDevice(self.machine, self.data.movedim(*axes), self.users)
+    def __getitem__(self, index):
+        return self.__getattr__("__getitem__")(index)
+
+    def __add__(self, other):
+        return self.machine.compute(torch.add, self, other)
 
     def record_stream(self, stream):
         self.users.append(stream)
@@ -113,9 +127,10 @@ class Machine(threading.local):
         weakref.finalize(tensor, lambda: free.append((data, [(stream, len(stream.queue)) for stream in users])))
         return tensor
 
-    def sub(self, left, right, out):
-        left, right, data = left.data, right.data, out.data
-        self.stream.queue.append(lambda: torch.sub(left, right, out=data))
+    def compute(self, function, *args):
+        form, inputs = function(*unwrapped(args, meta=True)), unwrapped(args)
+        data = (out := self.empty(form.shape, form.dtype)).data
+        self.stream.queue.append(lambda: data.copy_(function(*inputs)))
         return out
 
     def synchronize(self):
@@ -183,7 +198,9 @@ def test_normalising_on_either_side(machine, monkeypatch, offload, planes):
     dataset = ds.NumpySlicesDataset({"image": images}, shuffle=False).map(chain, offload=offload).batch(7)
     found = np.concatenate(train(machine, dataset.to_device("xpu")))
     np.testing.assert_array_equal(found, expected.transpose(0, 3, 1, 2) if planes else expected, strict=True)
-    assert {dtype for dtype, count, _ in machine.copies if count > 3} == {torch.uint8 if offload else torch.float32}
+    assert {dtype for dtype, count, _ in machine.copies if count > 3 * 256} == {
+        torch.uint8 if offload else torch.float32
+    }
 
 
 def test_device_que_takes_the_local_ranks_device(machine, monkeypatch):

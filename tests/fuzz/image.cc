@@ -1,63 +1,159 @@
-// Decodes, crops and resizes whatever it is given. The last 12 bytes choose the geometry; the rest is the file.
-#include <algorithm>
+// Decodes whatever it is given, and runs a chain of edits on it. The last bytes choose those; the rest is the file.
+//
+// Every buffer has its exact size, so that the sanitizer sees any step past it. All instruction sets must agree, and
+// so must a crop, with the seek index or without, and the same part of the whole image.
 #include <cstdlib>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
+#include "image/chain.h"
 #include "image/jpeg.h"
-#include "image/resize.h"
+#include "image/kernels.h"
 
 using namespace feedline;
+using Bytes = std::vector<uint8_t>;
 
-// Every buffer has its exact size, so that the sanitizer sees any step past it.
-static std::vector<uint8_t> resized(const std::vector<uint8_t>& image, int height, int width, int channels,
-                                    const uint8_t* choice) {
-  const int to_height = 1 + choice[4] % 70, to_width = 1 + choice[5] % 70;
-  const int top = choice[6] % to_height, left = choice[7] % to_width;
-  const Box window{top, left, 1 + choice[8] % (to_height - top), 1 + choice[9] % (to_width - left)};
-  const Resizer resizer(height, width, to_height, to_width, window, choice[10] & 1, choice[10] & 2);
-  const Box box = resizer.needs();
-  const ptrdiff_t stride = ptrdiff_t(width) * channels;
-  std::vector<uint8_t> out(size_t(window.height) * window.width * channels);
-  resizer.run({image.data() + box.top * stride + box.left * channels, box.height, box.width, channels, stride,
-               image.data() + image.size()},
-              out.data());
-  return out;
+namespace {
+
+constexpr size_t kChoices = 96;
+
+struct Choices {
+  const uint8_t* data;
+  size_t at = 0;
+
+  int byte() { return data[at++ % kChoices]; }
+  int side() { return 1 + byte() % 70; }
+  double small() { return int8_t(byte()) / 16.0; }
+
+  template <typename T>
+  std::vector<T> values(size_t count) {
+    std::vector<T> result(count);
+    std::generate_n(reinterpret_cast<uint8_t*>(result.data()), count * sizeof(T), [this] { return byte(); });
+    return result;
+  }
+
+  Edit edit(int channels) {
+    const auto level = [this] { return double(byte()); };
+    const auto length = [this] { return double(side()); };
+    const auto kind = Edit::Kind(byte() % Edit::kKinds);
+    switch (kind) {
+      case Edit::kCut:
+      case Edit::kPaint:
+        return {kind, {length() - 20, length() - 20, length(), length(), double(byte() % 4), level(), level(), level()}, {}};
+      case Edit::kScale:
+        return {kind, {length(), length(), double(byte() % kInterpolations), double(byte() % 2)}, {}};
+      case Edit::kWarp: {
+        Edit warp{kind, {length(), length(), double(1 << byte() % 3), level(), level(), level()}, {}};
+        const bool modest = byte() % 4;  // raw bits seldom make a matrix that lands near the image
+        for (int i = 6; i < 15; ++i) warp.numbers[i] = modest ? small() : values<double>(1)[0];
+        return warp;
+      }
+      case Edit::kBlur:
+        return {kind, {double(byte() | 1), level() / 32, double(byte() | 1), level() / 32}, {}};
+      case Edit::kSolarize:
+        return {kind, {level(), level()}, {}};
+      default:
+        return {kind, {byte() % 8 ? small() : values<double>(1)[0]}, values<uint8_t>(byte() % 2 ? 256 : 256 * channels)};
+    }
+  }
+};
+
+void agree(bool condition) {
+  if (!condition) std::abort();
 }
 
+// Empty for a file that is refused.
+Bytes decoded(const Bytes& file, Box box, SeekIndex* index) {
+  auto decoder = open_baseline(file.data(), file.size());
+  if (!decoder) decoder = open_with_libjpeg(file.data(), file.size());
+  Bytes out(3 * size_t(box.height) * box.width);
+  return decoder && decoder->decode(box, index, out.data()) ? out : Bytes();
+}
+
+Bytes decode_in_every_way(const Bytes& file, Extent extent, Choices& choose) {
+  std::vector<uint64_t> memory(1 << 10);
+  SeekIndex index(memory.data(), 8 * memory.size());
+  const Bytes whole = decoded(file, {0, 0, extent.height, extent.width}, nullptr);
+  const bool own = open_baseline(file.data(), file.size()) != nullptr;
+  for (int turn = 0; turn < 3; ++turn) {
+    const int top = choose.byte() % extent.height, left = choose.byte() % extent.width;
+    const Box box{top, left, 1 + choose.byte() % (extent.height - top), 1 + choose.byte() % (extent.width - left)};
+    const Bytes part = decoded(file, box, turn ? &index : nullptr);
+    if (!own || whole.empty()) continue;
+    Bytes expected(3 * size_t(box.height) * box.width);
+    cut({extent, whole.data(), ptrdiff_t(extent.row()), whole.data() + whole.size()}, box, kEdge, nullptr, expected.data());
+    agree(part == expected);
+  }
+  if (own && !whole.empty()) {
+    const Simd before = std::exchange(simd, kPortable);
+    const Bytes libjpegs = decoded(file, {0, 0, extent.height, extent.width}, nullptr);
+    agree(libjpegs.empty() || libjpegs == whole);
+    simd = before;
+  }
+  return whole;
+}
+
+Bytes edited(const Pixels& image, const std::vector<Edit>& edits) {
+  try {
+    const Chain chain(image, edits);
+    Bytes out(chain.result().size());
+    chain.run(image.part(chain.needs()), out.data());
+    return out;
+  } catch (const std::invalid_argument&) {
+    return {};
+  }
+}
+
+void run_float_kernels(Choices& choose, int channels) {
+  const Extent from{choose.side(), choose.side(), channels}, to{choose.side() % 9 + 1, choose.side(), channels};
+  const auto image = choose.values<float>(from.size()), fill = choose.values<float>(channels);
+  std::vector<float> out(to.size());
+  double matrix[9];
+  for (double& entry : matrix) entry = choose.small();
+  warp(image.data(), from, matrix, 1 << choose.byte() % 3, fill.data(), to, out.data());
+  const int count = 1 + choose.byte() % 5;
+  std::vector<int32_t> rows(to.height * count), columns(to.width * count);
+  for (int32_t& at : rows) at = choose.byte() % from.height;
+  for (int32_t& at : columns) at = choose.byte() % from.width;
+  const auto down = choose.values<float>(rows.size()), across = choose.values<float>(columns.size());
+  resample(image.data(), from, from.row(), {rows.data(), down.data(), count}, {columns.data(), across.data(), count}, to,
+           out.data());
+}
+
+}  // namespace
+
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
-  if (size < 16) return 0;
-  const uint8_t* choice = data + size - 12;
-  const std::vector<uint8_t> file(data, choice);
-  int height = 1 + choice[0], width = 1 + choice[1], channels = 1 + choice[11] % 4;
-  std::vector<uint8_t> image;
-  use_avx2 = cpu_has_avx2() && choice[10] & 4;
-  if (jpeg_size(file.data(), file.size(), height, width)) {
-    if (size_t(height) * width > 1 << 18) return 0;
-    channels = 3;
-    image.resize(size_t(height) * width * 3);
-    const int top = choice[0] % height, left = choice[1] % width;
-    const Box box{top, left, 1 + choice[2] % (height - top), 1 + choice[3] % (width - left)};
+  if (size < kChoices + 4) return 0;
+  Choices choose{data + size - kChoices};
+  const Bytes file(data, choose.data);
+  simd = Simd(choose.byte() % (widest_simd() + 1));
+  Extent extent{choose.side(), choose.side(), 1 + choose.byte() % 5};
+  Bytes image;
+  auto header = open_baseline(file.data(), file.size());
+  if (header || (header = open_with_libjpeg(file.data(), file.size(), true))) {
+    extent = {header->height, header->width, 3};
+    if (extent.pixels() > 1 << 16) return 0;
     try {
-      Pixels part;
-      if (const auto decoder = open_jpeg(file.data(), file.size())) decode_jpeg(*decoder, box, part);
-      if (const auto decoder = open_jpeg(file.data(), file.size())) decode_jpeg(*decoder, height, width, image.data());
+      image = decode_in_every_way(file, extent, choose);
     } catch (const std::length_error&) {
     }
-  } else {
-    image.resize(size_t(height) * width * channels);
-    for (size_t i = 0; i < image.size(); ++i) image[i] = file[i % file.size()];
   }
-  const std::vector<uint8_t> first = resized(image, height, width, channels, choice);
-  use_avx2 = cpu_has_avx2() && !use_avx2;
-  if (first != resized(image, height, width, channels, choice)) std::abort();
+  for (size_t i = image.size(); i < extent.size(); ++i) image.push_back(file[i % file.size()]);
+  image.shrink_to_fit();
+  const Pixels whole{extent, image.data(), ptrdiff_t(extent.row()), image.data() + image.size()};
 
-  const Pixels whole{image.data(), height, width, channels, ptrdiff_t(width) * channels, image.data() + image.size()};
-  const float ones[4] = {1, 1, 1, 1};
+  std::vector<Edit> edits(choose.byte() % 5);
+  for (Edit& edit : edits) edit = choose.edit(extent.channels);
+  const Bytes first = edited(whole, edits);
+  simd = simd ? kPortable : widest_simd();
+  agree(first == edited(whole, edits));
+
+  const auto tables = choose.values<float>(256 * extent.channels);
   std::vector<float> floats(image.size());
-  std::vector<uint8_t> bytes(image.size());
-  normalize(whole, ones, ones, choice[10] & 8, floats.data());
-  flip(whole, bytes.data());
-  to_planes(image.data(), size_t(height) * width, channels, 1, bytes.data());
+  normalize(whole, tables.data(), tables.data(), choose.byte() % 2, floats.data());
+  expand(whole, tables.data(), 4, choose.byte() % 2, floats.data());
+  to_planes(image.data(), extent.pixels(), extent.channels, 1, Bytes(image.size()).data());
+  run_float_kernels(choose, extent.channels);
   return 0;
 }

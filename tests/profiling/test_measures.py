@@ -107,7 +107,7 @@ def test_phases_of_a_fused_kernel(photos):
     chain = [vision.Decode(), vision.Resize((300, 300)), vision.Normalize(MEAN, STD)]
     ops = by_name(profiled(ds.ImageFolderDataset(photos).map(chain, "image").batch(4)))
     fused = ops["map(fused[Decode+Resize])"]
-    assert fused["phases"].keys() == {"decode", "resize"} and min(fused["phases"].values()) > 0
+    assert fused["phases"].keys() == {"decode", "resize", "edit"} and min(fused["phases"].values()) > 0
     assert sum(fused["phases"].values()) == pytest.approx(fused["cpu_seconds"])
     assert ops["copy(batch+Normalize)"]["rows"] == 6
 

@@ -7,8 +7,9 @@ from support import picture
 
 import feedline as ds
 from feedline import vision
-from feedline.native import _augment
+from feedline.native import _image
 from feedline.ops.transform import REGISTRY
+from feedline.ops.transforms.vision.edit import Kind
 
 IMAGE = picture(20, 24)
 KINDS = [kind for kind in REGISTRY if kind.__name__ in vision.__all__]
@@ -115,15 +116,16 @@ def test_the_cpu_is_a_device():
 def test_kernels_refuse_buffers_that_do_not_fit():
     small, taps = np.empty((2, 2, 3), np.uint8), (np.full((2, 1), 20, np.int32), np.ones((2, 1), np.float32))
     for kernel, *arguments in [
-        (_augment.combine, IMAGE, 1, IMAGE, 0, 0, small),
-        (_augment.look_up, IMAGE, np.zeros(256, np.uint8), IMAGE.copy()),
-        (_augment.histogram, IMAGE, np.zeros(256, np.int64)),
-        (_augment.to_grey, IMAGE, small),
-        (_augment.saturate, IMAGE, 1, small),
-        (_augment.turn_hue, IMAGE, 0, small),
-        (_augment.sharpen, IMAGE, 1, small),
-        (_augment.warp, IMAGE, np.eye(3), 1, np.zeros(1, np.uint8), small),
-        (_augment.resample, IMAGE, *taps, *taps, small),
+        (_image.combine, IMAGE, 1, IMAGE, 0, 0, small),
+        (_image.expand, IMAGE, np.zeros(256, np.uint8), False, IMAGE.copy()),
+        (_image.to_grey, IMAGE, small),
+        (_image.edit, [(IMAGE, [([(Kind.HUE, 0.1)], small)])]),
+        (_image.edit, [(IMAGE, [([(Kind.TABLE, b"short")], IMAGE.copy())])]),
+        (_image.edit, [(IMAGE, [([(Kind.SCALE, 2, 2, 99)], small)])]),
+        (_image.edit, [(IMAGE, [([(Kind.CUT, 0, float("nan"), 2, 2)], small)])]),
+        (_image.edit, [(IMAGE[:, ::2], [([], IMAGE[:, ::2].copy())])]),
+        (_image.warp, IMAGE, np.eye(3), 1, np.zeros(1, np.uint8), small),
+        (_image.resample, IMAGE, *taps, *taps, small),
     ]:
         with pytest.raises(ValueError):
             kernel(*arguments)

@@ -105,6 +105,7 @@ class Plan:
                 staged_later = any(later.id in self.stage_of for later in self.nodes[node.id :])
                 heading = "with the next stage:" if staged_later else consumer
             lines += [heading, f"  {line}"] if heading != before else [f"  {line}"]
+            lines += [f"    slower: {remark}" for remark in node.op.remarks()]
         if self.tail and heading != consumer:
             lines.append(consumer)
         lines += [f"  {op.name} on {column}, fused with the copy" for column, ops in self.tail.items() for op in ops]

@@ -2,161 +2,286 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <array>
-#include <ctime>
+#include <chrono>
 #include <optional>
 
+#include "chain.h"
 #include "jpeg.h"
-#include "resize.h"
+#include "kernels.h"
 
 namespace py = pybind11;
 using namespace feedline;
-using Bytes = py::array_t<uint8_t, py::array::c_style>;
-using Floats = py::array_t<float, py::array::c_style>;
-using Strided = py::array_t<uint8_t, 0>;
-using Size = std::array<int, 2>;
+using Unlocked = py::gil_scoped_release;
 
 namespace {
 
-constexpr py::ssize_t kLongest = 1 << 24;
+template <typename T>
+using Array = py::array_t<T, py::array::c_style>;
+using Bytes = Array<uint8_t>;
+using Strided = py::array_t<uint8_t, 0>;
 
-void require(bool condition, const char* message) {
-  if (!condition) throw py::value_error(message);
+py::arg exact(const char* name) { return py::arg(name).noconvert(); }
+
+void require(bool condition, const char* complaint) {
+  if (!condition) throw py::value_error(complaint);
 }
 
-void require_image(const py::array& array) {
-  require(array.ndim() == 3 && array.size() > 0, "expected an image of shape (height, width, channels)");
-  require(array.shape(0) <= kLongest && array.shape(1) <= kLongest && array.shape(2) <= 64, "the image is too large");
+// A grey image may lack its last axis.
+Extent extent_of(const py::array& image) {
+  require((image.ndim() == 2 || image.ndim() == 3) && image.size() > 0 &&
+              *std::max_element(image.shape(), image.shape() + image.ndim()) <= 1 << 28,
+          "expected an image of shape (height, width[, channels])");
+  return {int(image.shape(0)), int(image.shape(1)), image.ndim() == 3 ? int(image.shape(2)) : 1};
 }
 
 // Rows may be apart, as in a crop, but each must be contiguous.
-Pixels pixels_of(const Strided& array) {
-  require_image(array);
-  const int height = array.shape(0), width = array.shape(1), channels = array.shape(2);
-  const ptrdiff_t row = ptrdiff_t(width) * channels, stride = height == 1 ? row : array.strides(0);
-  require((channels == 1 || array.strides(2) == 1) && (width == 1 || array.strides(1) == channels) && stride >= row,
+Pixels pixels_of(const Strided& image) {
+  const Extent extent = extent_of(image);
+  const ptrdiff_t row = extent.row(), stride = extent.height == 1 ? row : image.strides(0);
+  require((extent.channels == 1 || image.strides(2) == 1) && (extent.width == 1 || image.strides(1) == extent.channels) &&
+              stride >= row,
           "the image's rows must be contiguous");
-  return {array.data(), height, width, channels, stride, array.data() + (height - 1) * stride + row};
+  return {extent, image.data(), stride, image.data() + (extent.height - 1) * stride + row};
 }
 
-Box window_of(const Bytes& out, Size size, Size corner) {
-  require_image(out);
-  require(size[0] <= kLongest && size[1] <= kLongest && corner[0] >= 0 && corner[1] >= 0 &&
-              corner[0] + out.shape(0) <= size[0] && corner[1] + out.shape(1) <= size[1],
-          "the window lies outside the resized image");
-  return {corner[0], corner[1], int(out.shape(0)), int(out.shape(1))};
+template <typename A>
+A exactly(py::handle value) {
+  require(A::check_(value), "expected a uint8 array, and a contiguous one for an output or a file");
+  return py::reinterpret_borrow<A>(value);
 }
 
-double thread_seconds() {
-  timespec now;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return now.tv_sec + 1e-9 * now.tv_nsec;
+// Each is a tuple of its kind and its numbers, and then maybe bytes.
+std::vector<Edit> edits_of(py::handle codes) {
+  std::vector<Edit> edits;
+  for (py::handle item : codes) {
+    const auto code = item.cast<py::tuple>();
+    require(code.size() >= 1 && code.size() <= 1 + Edit::kMostNumbers, "an edit has too few or too many numbers");
+    const auto kind = code[0].cast<unsigned>();
+    require(kind < Edit::kKinds, "there is no such edit");
+    Edit& edit = edits.emplace_back(Edit{Edit::Kind(kind), {}, {}});
+    for (size_t i = 1; i < code.size(); ++i) {
+      PyObject* value = PyTuple_GET_ITEM(code.ptr(), i);
+      if (PyBytes_Check(value)) {
+        edit.bytes.assign(PyBytes_AS_STRING(value), PyBytes_AS_STRING(value) + PyBytes_GET_SIZE(value));
+      } else if ((edit.numbers[i - 1] = PyFloat_AsDouble(value)) == -1 && PyErr_Occurred()) {
+        throw py::error_already_set();
+      }
+    }
+  }
+  return edits;
+}
+
+// An image or a JPEG file, and the images to make of it.
+class Job {
+ public:
+  explicit Job(py::handle job) {
+    const auto [source, views] = job.cast<std::pair<py::array, py::list>>();
+    if (source.ndim() == 1) {
+      file_ = exactly<Bytes>(source).data(), size_ = source.size();
+    } else {
+      pixels_ = pixels_of(exactly<Strided>(source));
+    }
+    for (py::handle view : views) {
+      const auto [codes, out] = view.cast<std::pair<py::object, py::object>>();
+      views_.push_back({edits_of(codes), extent_of(exactly<Bytes>(out)), exactly<Bytes>(out).mutable_data()});
+    }
+    require(!views_.empty(), "a job needs an output");
+  }
+
+  // Runs without the GIL. `seconds`, if given, are those of resizing and of the other edits.
+  bool run(SeekIndex* index, double* seconds) const {
+    std::unique_ptr<JpegDecoder> decoder;
+    if (file_ && !(decoder = open_baseline(file_, size_))) {
+      const py::gil_scoped_acquire locked;
+      if (!(decoder = open_with_libjpeg(file_, size_))) return false;
+    }
+    const Extent from = decoder ? Extent{decoder->height, decoder->width, 3} : Extent(pixels_);
+    std::vector<Chain> chains;
+    int top = from.height, left = from.width, bottom = 0, right = 0;
+    for (const View& view : views_) {
+      const Chain& chain = chains.emplace_back(from, view.edits);
+      const Extent made = chain.result();
+      require(made.height == view.extent.height && made.width == view.extent.width && made.channels == view.extent.channels,
+              "an output has another shape than its edits give");
+      const Box box = chain.needs();
+      top = std::min(top, box.top), bottom = std::max(bottom, box.top + box.height);
+      left = std::min(left, box.left), right = std::max(right, box.left + box.width);
+    }
+    const Box all{top, left, bottom - top, right - left};
+    Pixels pixels;
+    if (!decoder) {
+      pixels = pixels_.part(all);
+    } else if (views_.size() == 1 && views_[0].edits.empty()) {
+      return decoder->decode(all, index, views_[0].out);
+    } else {
+      thread_local Buffer buffer;
+      const Extent part{all.height, all.width, 3};
+      uint8_t* decoded = buffer.room(part.size());
+      if (!decoder->decode(all, index, decoded)) return false;
+      pixels = {part, decoded, ptrdiff_t(part.row()), decoded + part.size() + Buffer::kSlack};
+    }
+    if (seconds) seconds[1] -= thread_seconds() - seconds[0];
+    for (size_t i = 0; i < chains.size(); ++i) {
+      const Box box = chains[i].needs();
+      chains[i].run(pixels.part({box.top - top, box.left - left, box.height, box.width}), views_[i].out, seconds);
+    }
+    if (seconds) seconds[1] += thread_seconds() - seconds[0];
+    return true;
+  }
+
+ private:
+  struct View {
+    std::vector<Edit> edits;
+    Extent extent;
+    uint8_t* out;
+  };
+
+  const uint8_t* file_ = nullptr;
+  size_t size_ = 0;
+  Pixels pixels_{};
+  std::vector<View> views_;
+};
+
+py::tuple edit(const py::list& given, std::optional<Bytes> memory, bool timed) {
+  std::vector<Job> jobs;
+  for (py::handle job : given) jobs.emplace_back(job);
+  std::optional<SeekIndex> index;
+  if (memory) {
+    require(reinterpret_cast<uintptr_t>(memory->data()) % 8 == 0, "the seek index must be aligned");
+    index.emplace(memory->mutable_data(), memory->size());
+  }
+  std::vector<size_t> refused;
+  std::vector<double> ends;
+  double seconds[2] = {};
+  {
+    const Unlocked unlocked;
+    const auto began = std::chrono::steady_clock::now();
+    for (size_t i = 0; i < jobs.size(); ++i) {
+      if (!jobs[i].run(index ? &*index : nullptr, timed ? seconds : nullptr)) refused.push_back(i);
+      if (timed) ends.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    }
+  }
+  return py::make_tuple(refused, ends, seconds[0], seconds[1]);
+}
+
+Filter filter_of(const Array<int32_t>& source, const Array<float>& weights, int size, int to_size) {
+  require(source.ndim() == 2 && source.shape(0) == to_size && source.shape(1) <= 1 << 28 && weights.size() == source.size(),
+          "expected positions and weights for each output");
+  require(std::all_of(source.data(), source.data() + source.size(), [size](int at) { return at >= 0 && at < size; }),
+          "a filter reaches outside the image");
+  return {source.data(), weights.data(), int(source.shape(1))};
+}
+
+template <typename T>
+void define_for(py::module_& m) {
+  m.def(
+      "combine",
+      [](Array<T> a, float weight_a, Array<T> b, float weight_b, float offset, Array<T> out) {
+        require(a.size() == out.size() && b.size() == out.size(), "combine: the sizes differ");
+        T* to = out.mutable_data();
+        const Unlocked unlocked;
+        combine(a.data(), weight_a, b.data(), weight_b, offset, out.size(), to);
+      },
+      exact("a"), py::arg("weight_a"), exact("b"), py::arg("weight_b"), py::arg("offset"), exact("out"));
+
+  m.def(
+      "warp",
+      [](Array<T> image, Array<double> matrix, int taps, Array<T> fill, Array<T> out) {
+        const Extent from = extent_of(image), size = extent_of(out);
+        require(matrix.size() == 9 && (taps == 1 || taps == 2 || taps == 4), "warp: bad matrix or taps");
+        require(size.channels == from.channels && fill.size() == from.channels, "warp: the channels differ");
+        T* to = out.mutable_data();
+        const Unlocked unlocked;
+        warp(image.data(), from, matrix.data(), taps, fill.data(), size, to);
+      },
+      exact("image"), exact("matrix"), py::arg("taps"), exact("fill"), exact("out"));
+
+  m.def(
+      "resample",
+      [](Array<T> image, Array<int32_t> rows, Array<float> row_weights, Array<int32_t> columns,
+         Array<float> column_weights, Array<T> out) {
+        const Extent from = extent_of(image), size = extent_of(out);
+        require(size.channels == from.channels, "resample: the channels differ");
+        const Filter down = filter_of(rows, row_weights, from.height, size.height);
+        const Filter across = filter_of(columns, column_weights, from.width, size.width);
+        T* to = out.mutable_data();
+        const Unlocked unlocked;
+        resample(image.data(), from, from.row(), down, across, size, to);
+      },
+      exact("image"), exact("rows"), exact("row_weights"), exact("columns"), exact("column_weights"), exact("out"));
+}
+
+bool is_plain(const py::array& array) {
+  return array.flags() & py::array::c_style && std::strchr("biuf", array.dtype().kind());
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_image, m) {
-  m.def("set_avx2", [](bool on) { return use_avx2 = on && cpu_has_avx2(); });
+  define_for<uint8_t>(m);
+  define_for<float>(m);
+
+  m.def("set_simd", [](unsigned level) {
+    return int(std::exchange(simd, Simd(std::min(level, unsigned(widest_simd())))));
+  });
 
   m.def(
       "jpeg_size",
       [](Bytes data) -> std::optional<std::pair<int, int>> {
-        int height, width;
-        if (!jpeg_size(data.data(), data.size(), height, width)) return std::nullopt;
-        return std::pair(height, width);
+        auto decoder = open_baseline(data.data(), data.size());
+        if (!decoder && !(decoder = open_with_libjpeg(data.data(), data.size(), true))) return std::nullopt;
+        return std::pair(decoder->height, decoder->width);
       },
-      py::arg("data").noconvert());
+      exact("data"));
+
+  m.def("edit", edit, py::arg("jobs"), exact("index") = py::none(), py::arg("timed") = false);
 
   m.def(
-      "decode",
-      [](Bytes data, Bytes out) {
-        require_image(out);
-        require(out.shape(2) == 3, "decode: out needs three channels");
-        const int height = out.shape(0), width = out.shape(1);
+      "to_grey",
+      [](Bytes image, Bytes out) {
+        require(extent_of(image).channels == 3 && 3 * out.size() == image.size(), "to_grey: expected RGB, and its size");
         uint8_t* to = out.mutable_data();
-        const auto decoder = open_jpeg(data.data(), data.size());
-        py::gil_scoped_release unlocked;
-        return decoder && decode_jpeg(*decoder, height, width, to);
+        const Unlocked unlocked;
+        to_grey(image.data(), out.size(), to);
       },
-      py::arg("data").noconvert(), py::arg("out").noconvert());
-
-  m.def(
-      "decode_resize",
-      [](Bytes data, std::array<int, 4> crop, Size size, Size corner, bool mirror, bool antialias, Bytes out,
-         bool timed) -> std::optional<double> {
-        const Box window = window_of(out, size, corner);
-        require(out.shape(2) == 3, "decode_resize: out needs three channels");
-        for (int i = 0; i < 4; ++i) require(crop[i] >= i / 2 && crop[i] < 1 << 16, "decode_resize: bad crop");
-        uint8_t* to = out.mutable_data();
-        const auto decoder = open_jpeg(data.data(), data.size());
-        if (!decoder) return std::nullopt;
-        py::gil_scoped_release unlocked;
-        const Resizer resizer(crop[2], crop[3], size[0], size[1], window, mirror, antialias);
-        Box box = resizer.needs();
-        box.top += crop[0], box.left += crop[1];
-        Pixels pixels;
-        if (!decode_jpeg(*decoder, box, pixels)) return std::nullopt;
-        const double decoded = timed ? thread_seconds() : 0;
-        resizer.run(pixels, to);
-        return timed ? thread_seconds() - decoded : 0;
-      },
-      py::arg("data").noconvert(), py::arg("crop"), py::arg("size"), py::arg("corner"), py::arg("mirror"),
-      py::arg("antialias"), py::arg("out").noconvert(), py::arg("timed") = false);
-
-  m.def(
-      "resize",
-      [](Strided image, Size size, Size corner, bool mirror, bool antialias, Bytes out) {
-        Pixels source = pixels_of(image);
-        const Box window = window_of(out, size, corner);
-        require(out.shape(2) == source.channels, "resize: image and out differ in channels");
-        uint8_t* to = out.mutable_data();
-        py::gil_scoped_release unlocked;
-        const Resizer resizer(source.height, source.width, size[0], size[1], window, mirror, antialias);
-        const Box box = resizer.needs();
-        source.data = source.row(box.top) + ptrdiff_t(box.left) * source.channels;
-        source.height = box.height, source.width = box.width;
-        resizer.run(source, to);
-      },
-      py::arg("image").noconvert(), py::arg("size"), py::arg("corner"), py::arg("mirror"), py::arg("antialias"),
-      py::arg("out").noconvert());
-
-  m.def(
-      "flip",
-      [](Strided image, Bytes out) {
-        const Pixels source = pixels_of(image);
-        require(out.size() == image.size(), "flip: image and out differ in size");
-        uint8_t* to = out.mutable_data();
-        py::gil_scoped_release unlocked;
-        flip(source, to);
-      },
-      py::arg("image").noconvert(), py::arg("out").noconvert());
+      exact("image"), exact("out"));
 
   m.def(
       "to_planes",
       [](py::array image, py::array out) {
-        require_image(image);
-        const int item = image.itemsize(), channels = image.shape(2);
-        require((image.flags() & out.flags() & py::array::c_style) && out.nbytes() == image.nbytes() &&
-                    (item == 1 || item == 4) && out.dtype().equal(image.dtype()) && !image.dtype().has_fields() &&
-                    image.dtype().kind() != 'O',
-                "to_planes: expected contiguous arrays of one size and one type of 1 or 4 bytes");
-        const size_t pixels = image.size() / channels;
+        const Extent extent = extent_of(image);
+        const int item = image.itemsize();
+        require(is_plain(image) && is_plain(out) && out.nbytes() == image.nbytes() && (item == 1 || item == 4),
+                "to_planes: expected contiguous arrays of one size, with numbers of 1 or 4 bytes");
         auto* to = static_cast<uint8_t*>(out.mutable_data());
-        py::gil_scoped_release unlocked;
-        to_planes(static_cast<const uint8_t*>(image.data()), pixels, channels, item, to);
+        const Unlocked unlocked;
+        to_planes(static_cast<const uint8_t*>(image.data()), extent.pixels(), extent.channels, item, to);
       },
-      py::arg("image").noconvert(), py::arg("out").noconvert());
+      exact("image"), exact("out"));
 
   m.def(
       "normalize",
-      [](Strided image, Floats mean, Floats std, bool planes, Floats out) {
+      [](Strided image, Array<float> mean, Array<float> std, bool planes, Array<float> out) {
         const Pixels source = pixels_of(image);
         require(mean.size() == source.channels && std.size() == source.channels && out.size() == image.size(),
                 "normalize: the sizes do not match");
         float* to = out.mutable_data();
-        py::gil_scoped_release unlocked;
+        const Unlocked unlocked;
         normalize(source, mean.data(), std.data(), planes, to);
       },
-      py::arg("image").noconvert(), py::arg("mean").noconvert(), py::arg("std").noconvert(), py::arg("planes"),
-      py::arg("out").noconvert());
+      exact("image"), exact("mean"), exact("std"), py::arg("planes"), exact("out"));
+
+  m.def(
+      "expand",
+      [](Strided image, py::array tables, bool planes, py::array out) {
+        const Pixels source = pixels_of(image);
+        const int item = out.itemsize();
+        require(is_plain(tables) && is_plain(out) && tables.itemsize() == item && item <= 8 &&
+                    tables.size() == 256 * py::ssize_t(source.channels) && out.size() == image.size(),
+                "expand: expected 256 numbers for each channel, and an output of their type and the image's size");
+        void* to = out.mutable_data();
+        const Unlocked unlocked;
+        expand(source, tables.data(), item, planes, to);
+      },
+      exact("image"), exact("tables"), py::arg("planes"), exact("out"));
 }

@@ -1,54 +1,76 @@
-// The entropy decoder for sequential JPEGs, which libjpeg-turbo calls in place of its own.
-//
-// Entropy decoding is two thirds of a stock decode, and most blocks of a random crop's image lie outside the crop.
-// Those are passed over several symbols at a time, without their values. The coefficients are the same either way.
+// A JPEG's Huffman codes as look-up tables.
 #pragma once
 
-#include <cstdint>
-#include <cstdio>
 #include <memory>
 #include <vector>
 
-#include <jpeglib.h>
+#include "image.h"
 
 namespace feedline {
 
-struct HuffmanTable;
+constexpr int kWindow = 11;      // the bits that one look-up sees
+constexpr int kEndOfBlock = 64;  // as a step through the coefficients
 
-class ScanDecoder {
+// From the low bits up: the bits to drop (6), the first step less one (4), the second step (7), and both values.
+struct Pair {
+  uint32_t entry;
+
+  static uint32_t first(int bits, int step, int value) { return bits | (step - 1) << 6 | uint32_t(value & 255) << 24; }
+  static uint32_t second(int bits, int step, int value) { return bits | step << 10 | (value & 127) << 17; }
+  size_t first_step() const { return (entry >> 6 & 15) + 1; }
+  size_t second_step() const { return entry >> 10 & 127; }
+  int first_value() const { return int32_t(entry) >> 24; }
+  int second_value() const { return int32_t(entry << 8) >> 25; }
+};
+
+// A symbol is four bytes, low to high: its bits in all, its step through the coefficients, the bits of its code, and
+// the bits of its value. 0 stands for a code longer than the window.
+class HuffmanTable {
  public:
-  // Takes over the scan that starts at the source's next byte. Only the MCU columns `first` to `last`, from the MCU
-  // row `top` on, get values. Returns false if the scan is cut short or unusual.
-  bool start(const jpeg_decompress_struct& info, unsigned first, unsigned last, unsigned top);
+  // One or two symbols that lie in the window whole, values included, or 0: see `Pair`.
+  uint32_t pair[1 << kWindow];
+  uint32_t symbol[1 << kWindow];
+  // As many symbols as have their codes in the window: their bits, their steps, and the steps before the last one.
+  // Only passing over blocks needs it, so it waits for `build_runs`.
+  uint32_t run[1 << kWindow];
 
-  // Decodes the next MCU into zeroed blocks, or with none passes over it. Returns false for damaged data.
-  bool next(JBLOCKROW* blocks);
+  // `codes` is as in `JpegHeader`. False for a table that libjpeg would refuse.
+  bool build(const uint8_t* codes, bool is_dc);
+  void build_runs();
+  bool is(const uint8_t* codes, bool is_dc) const;
 
-  size_t capacity() const { return bytes_.capacity(); }
-
-  struct Block {
-    const HuffmanTable *dc, *ac;
-    int component;
-  };
-  struct State {
-    size_t position;  // in bits
-    unsigned last_dc[MAX_COMPS_IN_SCAN];
-    Block blocks[D_MAX_BLOCKS_IN_MCU];
-    int count;
-  };
+  // For a code longer than the window, at the top of `bits`. 0 if there is no such code.
+  uint32_t long_symbol(uint64_t bits) const {
+    const uint32_t code = bits >> 48;
+    for (int length = kWindow + 1; length <= 16; ++length)
+      if (code < limit_[length]) return entry(length, codes_[16 + ((offset_[length] + (code >> (16 - length))) & 255)]);
+    return 0;
+  }
 
  private:
-  bool unstuff(const uint8_t* data, size_t size);
-  const HuffmanTable* table(const JHUFF_TBL* spec, bool is_dc);
+  uint32_t entry(int length, int value) const {
+    const int size = value & 15, zeros = value >> 4;
+    const int step = is_dc_ ? 1 : size || zeros == 15 ? zeros + 1 : kEndOfBlock;
+    return (length + size) | step << 8 | length << 16 | size << 24;
+  }
+  template <typename Visit>
+  void for_each_within(int room, int largest_size, Visit visit) const;
+  void build_pairs();
 
-  std::vector<uint8_t> bytes_;                         // the scan without stuffing and markers, then zeros
-  std::vector<size_t> segments_;                       // where each restart interval starts, and the last one ends
-  std::vector<std::shared_ptr<HuffmanTable>> tables_;  // recently used, most recent last
-  State state_;
-  unsigned first_, last_, top_, columns_, interval_;
-  unsigned column_, row_, left_in_segment_;
-  size_t segment_;
-  bool segment_unwanted_;
+  uint32_t limit_[17];  // per code length, the first code past it, aligned to 16 bits
+  int offset_[17];
+  uint8_t codes_[16 + 256];
+  int count_;
+  bool is_dc_, has_runs_;
+};
+
+// The tables of the latest files. Most encoders give every file the same codes.
+class HuffmanTables {
+ public:
+  HuffmanTable* get(const uint8_t* codes, bool is_dc);  // null for a bad table
+
+ private:
+  std::vector<std::unique_ptr<HuffmanTable>> kept_;  // the most recent last
 };
 
 }  // namespace feedline

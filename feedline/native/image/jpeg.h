@@ -1,28 +1,33 @@
 // Decoding a part of a JPEG, with the pixels that decoding all of it would give.
+//
+// The usual files take feedline's own decoder (baseline.cc), and the others libjpeg-turbo (libjpeg.cc).
 #pragma once
 
 #include <memory>
 
 #include "image.h"
+#include "seek_index.h"
 
 namespace feedline {
 
-// libjpeg's state for one decode of one file.
-struct JpegDecoder;
+// One decode of one 8-bit grey or colour file.
+class JpegDecoder {
+ public:
+  virtual ~JpegDecoder() = default;
 
-// Reads the header and sets libjpeg up; null for a file that it cannot take. libjpeg calls getenv in both steps, for
-// its memory limit and its choice of SIMD, and getenv can crash while another thread adds a variable. Python adds them
-// under the GIL, so a binding calls this before it drops the GIL. `decode_jpeg` does not read the environment.
-std::shared_ptr<JpegDecoder> open_jpeg(const uint8_t* data, size_t size);
+  // Writes `box` as contiguous RGB. False if the file is damaged or unusual; throws std::length_error for one that is
+  // made to be slow. `index` may be null.
+  virtual bool decode(Box box, SeekIndex* index, uint8_t* out) = 0;
 
-// The size of an 8-bit grey or colour JPEG. False for anything else, CMYK included.
-bool jpeg_size(const uint8_t* data, size_t size, int& height, int& width);
+  int height = 0, width = 0;
+};
 
-// Decodes `box` as RGB. The pixels stay valid until this thread's next call. False if the file is damaged or unusual;
-// throws std::length_error for one that is made to be slow.
-bool decode_jpeg(JpegDecoder& decoder, Box box, Pixels& pixels);
+// Each reads the header, and returns null for a file that it does not take.
+std::unique_ptr<JpegDecoder> open_baseline(const uint8_t* data, size_t size);
 
-// The same for the whole image, straight into `out`.
-bool decode_jpeg(JpegDecoder& decoder, int height, int width, uint8_t* out);
+// libjpeg calls getenv here, for its memory limit and its choice of SIMD, and getenv can crash while another thread
+// adds a variable. Python adds them under the GIL, so a binding holds that. `decode` does not read the environment.
+// A decoder that is opened `for_size` cannot decode.
+std::unique_ptr<JpegDecoder> open_with_libjpeg(const uint8_t* data, size_t size, bool for_size = false);
 
 }  // namespace feedline

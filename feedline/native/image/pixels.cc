@@ -1,31 +1,67 @@
-#include <cstring>
-#include <vector>
-
-#include "image.h"
+// Kernels that move pixels, or widen them.
+#include "kernels.h"
 
 namespace feedline {
 
-bool cpu_has_avx2() {
+Simd widest_simd() {
 #ifdef FEEDLINE_X86
   __builtin_cpu_init();
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2");
-#else
-  return false;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2"))
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") ? kAvx512 : kAvx2;
 #endif
+  return kPortable;
 }
 
-bool use_avx2 = cpu_has_avx2();
+// The CPUs that have AVX-512 without VBMI, Skylake and Cascade Lake, lower their clock for it. Entropy decoding then
+// loses more than the wider kernels gain.
+Simd simd = [] {
+  const Simd widest = widest_simd();
+#ifdef FEEDLINE_X86
+  if (widest == kAvx512 && !__builtin_cpu_supports("avx512vbmi")) return kAvx2;
+#endif
+  return widest;
+}();
 
 namespace {
 
+// Pixels side by side, all of one colour.
+void fill_with(const uint8_t* colour, size_t channels, size_t pixels, uint8_t* out) {
+  const size_t size = pixels * channels;
+  if (size) std::memcpy(out, colour, channels);
+  for (size_t done = channels; done < size; done *= 2) std::memcpy(out + done, out, std::min(done, size - done));
+}
+
 template <int Channels>
-void flip_row(const uint8_t* __restrict in, int width, int channels, uint8_t* __restrict out) {
+FEEDLINE_INLINE void mirror_row(const uint8_t* __restrict in, int from, int width, int channels, uint8_t* __restrict out) {
   const size_t size = Channels ? Channels : channels;
-  for (int x = 0; x < width; ++x) std::memcpy(out + x * size, in + (width - 1 - x) * size, size);
+  for (ptrdiff_t x = from; x < width; ++x) std::memcpy(out + x * size, in + (width - 1 - x) * size, size);
 }
 
 template <typename T, int Channels>
-void split(const uint8_t* __restrict in, size_t pixels, int channels, uint8_t* __restrict out) {
+void expand_as(const Pixels& source, const T* tables, bool planes, T* out) {
+  const size_t channels = Channels ? Channels : source.channels, width = source.width, plane = source.pixels();
+  for (int y = 0; y < source.height; ++y, out += planes ? width : width * channels) {
+    const uint8_t* __restrict in = source.at(y);
+    T* __restrict row = out;
+    if (planes) {
+      for (size_t c = 0; c < channels; ++c)
+        for (size_t x = 0; x < width; ++x) row[c * plane + x] = tables[256 * c + in[x * channels + c]];
+    } else {
+#pragma GCC unroll 4
+      for (size_t x = 0; x < width; ++x)
+        for (size_t c = 0; c < channels; ++c) row[x * channels + c] = tables[256 * c + in[x * channels + c]];
+    }
+  }
+}
+
+template <typename T>
+void expand_to(const Pixels& source, const void* tables, bool planes, void* out) {
+  const auto kernel = source.channels == 3 ? expand_as<T, 3> : source.channels == 1 ? expand_as<T, 1> : expand_as<T, 0>;
+  kernel(source, static_cast<const T*>(tables), planes, static_cast<T*>(out));
+}
+
+template <typename T, int Channels>
+FEEDLINE_INLINE void split(const uint8_t* __restrict in, size_t pixels, int channels, uint8_t* __restrict out) {
   const size_t count = Channels ? Channels : channels;
   for (size_t i = 0; i < pixels; ++i)
     for (size_t c = 0; c < count; ++c)
@@ -67,19 +103,103 @@ FEEDLINE_AVX2 int normalize_rgb_avx2(const uint8_t* in, int width, const float* 
   }
   return x;
 }
+
+// Five pixels at a time. Returns how many it did.
+FEEDLINE_AVX2 int mirror_rgb_avx2(const uint8_t* in, int width, uint8_t* out) {
+  const __m128i reversed = _mm_setr_epi8(13, 14, 15, 10, 11, 12, 7, 8, 9, 4, 5, 6, 1, 2, 3, 0);
+  int x = 0;
+  for (; x + 6 <= width; x += 5) {
+    const __m128i pixels = _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + 3 * (width - x) - 16));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 3 * x), _mm_shuffle_epi8(pixels, reversed));
+  }
+  return x;
+}
+
+// For float32 planes whose rows are whole cache lines. As in normalising, they are written past the caches.
+FEEDLINE_AVX2 void expand_rgb_avx2(const Pixels& source, const float* tables, float* out) {
+  for (int y = 0; y < source.height; ++y, out += source.width)
+    for (int c = 0; c < 3; ++c) {
+      const uint8_t* in = source.at(y) + c;
+      const float* table = tables + 256 * c;
+      float* row = out + c * source.pixels();
+      for (int x = 0; x < source.width; x += 8, in += 24) {
+        __m256 values = _mm256_broadcast_ss(table + in[0]);  // loads and blends beat a gather on most CPUs
+        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[3]), 2);
+        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[6]), 4);
+        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[9]), 8);
+        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[12]), 16);
+        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[15]), 32);
+        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[18]), 64);
+        _mm256_stream_ps(row + x, _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[21]), 128));
+      }
+    }
+  _mm_sfence();
+}
 #endif
 
 }  // namespace
 
-void flip(const Pixels& source, uint8_t* out) {
-  const auto row = source.channels == 3 ? flip_row<3> : source.channels == 1 ? flip_row<1> : flip_row<0>;
-  for (int y = 0; y < source.height; ++y)
-    row(source.row(y), source.width, source.channels, out + size_t(y) * source.width * source.channels);
+int bordered(int64_t position, int size, Border border) {
+  if (border == kConstant || border == kEdge || size == 1) return int(std::clamp<int64_t>(position, 0, size - 1));
+  const int64_t twice = border == kSymmetric, period = 2 * (size - 1 + twice), at = (position % period + period) % period;
+  return int(std::min(at, period - twice - at));
 }
 
-void to_planes(const uint8_t* source, size_t pixels, int channels, int item_size, uint8_t* out) {
-  if (item_size == 1) return (channels == 3 ? split<uint8_t, 3> : split<uint8_t, 0>)(source, pixels, channels, out);
-  (channels == 3 ? split<uint32_t, 3> : split<uint32_t, 0>)(source, pixels, channels, out);
+void cut(const Pixels& source, Box box, Border border, const uint8_t* fill, uint8_t* out) {
+  const size_t channels = source.channels, row = box.width * channels;
+  // The columns of the result from `start` to `end` lie inside the source.
+  const int start = std::clamp(-box.left, 0, box.width), end = std::clamp(source.width - box.left, start, box.width);
+  std::vector<uint8_t> blank;
+  if (border == kConstant && (end - start < box.width || box.top < 0 || box.top + box.height > source.height))
+    blank.resize(row), fill_with(fill, channels, box.width, blank.data());
+  std::vector<std::pair<int, int>> copied;  // the other columns, each with the source's that shows there
+  for (int x = start ? 0 : end; border != kConstant && x < box.width; x = x + 1 == start ? end : x + 1)
+    copied.emplace_back(x, bordered(box.left + x, source.width, border));
+  for (int y = box.top; y < box.top + box.height; ++y, out += row) {
+    const uint8_t* in = source.at(bordered(y, source.height, border));
+    if (!blank.empty()) std::memcpy(out, blank.data(), row);
+    if (start < end && (border != kConstant || (y >= 0 && y < source.height)))
+      std::memcpy(out + start * channels, in + (box.left + start) * channels, (end - start) * channels);
+    for (const auto& [to, from] : copied)
+      for (size_t c = 0; c < channels; ++c) out[to * channels + c] = in[from * channels + c];
+  }
+}
+
+void paint(uint8_t* image, Extent extent, Box box, const uint8_t* colour) {
+  uint8_t* first = image + box.top * extent.row() + size_t(box.left) * extent.channels;
+  fill_with(colour, extent.channels, box.width, first);
+  for (int y = 1; y < box.height; ++y) std::memcpy(first + y * extent.row(), first, size_t(box.width) * extent.channels);
+}
+
+FEEDLINE_CLONES void mirror(const Pixels& source, uint8_t* out) {
+  const int width = source.width, channels = source.channels;
+  for (int y = 0; y < source.height; ++y, out += source.row()) {
+    int done = 0;
+#ifdef FEEDLINE_X86
+    if (simd && channels == 3) done = mirror_rgb_avx2(source.at(y), width, out);
+#endif
+    if (channels == 1) mirror_row<1>(source.at(y), done, width, channels, out);
+    else if (channels == 3) mirror_row<3>(source.at(y), done, width, channels, out);
+    else mirror_row<0>(source.at(y), done, width, channels, out);
+  }
+}
+
+FEEDLINE_CLONES void to_planes(const uint8_t* source, size_t pixels, int channels, int item_size, uint8_t* out) {
+  if (item_size == 1 && channels == 3) return split<uint8_t, 3>(source, pixels, channels, out);
+  if (item_size == 1) return split<uint8_t, 0>(source, pixels, channels, out);
+  if (channels == 3) return split<uint32_t, 3>(source, pixels, channels, out);
+  split<uint32_t, 0>(source, pixels, channels, out);
+}
+
+void expand(const Pixels& source, const void* tables, int item_size, bool planes, void* out) {
+#ifdef FEEDLINE_X86
+  const bool aligned = reinterpret_cast<uintptr_t>(out) % 64 == 0 && source.width % 16 == 0;
+  if (simd && item_size == 4 && planes && source.channels == 3 && aligned)
+    return expand_rgb_avx2(source, static_cast<const float*>(tables), static_cast<float*>(out));
+#endif
+  if (item_size == 1) return expand_to<uint8_t>(source, tables, planes, out);
+  if (item_size == 2) return expand_to<uint16_t>(source, tables, planes, out);
+  (item_size == 4 ? expand_to<uint32_t> : expand_to<uint64_t>)(source, tables, planes, out);
 }
 
 void normalize(const Pixels& source, const float* mean, const float* std, bool planes, float* out) {
@@ -89,7 +209,7 @@ void normalize(const Pixels& source, const float* mean, const float* std, bool p
     std::vector<float> means(count), stds(count);
     for (size_t i = 0; i < count; ++i) means[i] = mean[i % channels], stds[i] = std[i % channels];
     for (int y = 0; y < source.height; ++y, out += count) {
-      const uint8_t* __restrict in = source.row(y);
+      const uint8_t* __restrict in = source.at(y);
       for (size_t i = 0; i < count; ++i) out[i] = (in[i] - means[i]) / stds[i];
     }
     return;
@@ -98,9 +218,9 @@ void normalize(const Pixels& source, const float* mean, const float* std, bool p
   for (int y = 0; y < source.height; ++y, out += width) {
     int done = 0;
 #ifdef FEEDLINE_X86
-    if (use_avx2 && channels == 3) done = normalize_rgb_avx2(source.row(y), width, mean, std, plane, out);
+    if (simd && channels == 3) done = normalize_rgb_avx2(source.at(y), width, mean, std, plane, out);
 #endif
-    (channels == 3 ? normalize_planes<3> : normalize_planes<0>)(source.row(y), done, width, channels, mean, std, plane,
+    (channels == 3 ? normalize_planes<3> : normalize_planes<0>)(source.at(y), done, width, channels, mean, std, plane,
                                                                 out);
   }
 #ifdef FEEDLINE_X86

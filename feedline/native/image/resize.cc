@@ -1,54 +1,13 @@
 #include "resize.h"
 
-#include <algorithm>
-#include <cmath>
 #include <memory>
+
+#include "kernels.h"
 
 namespace feedline {
 namespace {
 
-constexpr int kPlainBits = 11, kFineBits = 22;
 constexpr int kSlack = 64;  // bytes or items that a vector step may pass the end of a buffer of ours by
-
-// Two taps per output. At an edge, a column takes the whole weight; a row keeps both weights for the same row.
-void add_plain_taps(Taps& taps, int size, int to_size, int at, bool is_row) {
-  float fraction = float((at + 0.5) * (1.0 / (double(to_size) / size)) - 0.5);
-  const int first = int(std::floor(fraction));
-  fraction -= first;
-  const bool edge = first < 0 || first >= size - 1;
-  if (edge && !is_row) fraction = 0;
-  taps.first.push_back(std::clamp(first, 0, size - 1));
-  taps.count.push_back(edge ? 1 : 2);
-  taps.weights.push_back(std::lrint((1.f - fraction) * (1 << kPlainBits)));
-  taps.weights.push_back(std::lrint(fraction * (1 << kPlainBits)));
-}
-
-// A triangle that is as wide as the shrinking factor, scaled to a sum of one.
-void add_fine_taps(Taps& taps, int size, int to_size, int at) {
-  const double scale = double(size) / to_size, reach = std::max(scale, 1.0), centre = (at + 0.5) * scale;
-  const int first = std::max(int(centre - reach + 0.5), 0), last = std::min(int(centre + reach + 0.5), size);
-  const auto height = [&](int x) { return std::max(0.0, 1.0 - std::abs((x - centre + 0.5) * (1.0 / reach))); };
-  double sum = 0;
-  for (int x = first; x < last; ++x) sum += height(x);
-  taps.first.push_back(first);
-  taps.count.push_back(last - first);
-  for (int x = first; x < first + taps.most; ++x)
-    taps.weights.push_back(x < last ? int32_t(0.5 + height(x) / sum * (1 << kFineBits)) : 0);
-}
-
-Taps make_taps(int size, int to_size, int start, int length, bool mirror, bool antialias, bool is_row) {
-  Taps taps;
-  taps.most = antialias ? 2 * int(std::ceil(std::max(double(size) / to_size, 1.0))) + 2 : 2;
-  taps.low = size;
-  for (int i = 0; i < length; ++i) {
-    const int at = start + (mirror ? length - 1 - i : i);
-    antialias ? add_fine_taps(taps, size, to_size, at) : add_plain_taps(taps, size, to_size, at, is_row);
-    taps.low = std::min(taps.low, taps.first.back());
-    taps.high = std::max(taps.high, taps.first.back() + taps.count.back());
-  }
-  for (int& first : taps.first) first -= taps.low;
-  return taps;
-}
 
 // The horizontal pass. Plain sums keep 7 bits of their fraction; fine ones are rounded to bytes.
 template <typename Out, int Channels>
@@ -60,7 +19,7 @@ void across(const uint8_t* __restrict in, const Taps& taps, int channels, Out* _
     for (size_t c = 0; c < step; ++c) {
       int32_t sum = 0;
       for (int k = 0; k < taps.count[x]; ++k) sum += pixel[k * step + c] * weights[k];
-      *out++ = sizeof(Out) == 1 ? std::min((sum + (1 << (kFineBits - 1))) >> kFineBits, 255) : sum >> 4;
+      *out++ = sizeof(Out) == 1 ? std::clamp((sum + (1 << (kFineBits - 1))) >> kFineBits, 0, 255) : sum >> 4;
     }
   }
 }
@@ -78,14 +37,14 @@ void down(const uint8_t* rows, size_t stride, const int32_t* weights, int taps, 
     std::fill_n(sums, length, 1 << (kFineBits - 1));
     for (int k = 0; k < taps; ++k)
       for (size_t i = 0; i < length; ++i) sums[i] += rows[k * stride + start + i] * weights[k];
-    for (size_t i = 0; i < length; ++i) out[start + i] = std::min(sums[i] >> kFineBits, 255);
+    for (size_t i = 0; i < length; ++i) out[start + i] = std::clamp(sums[i] >> kFineBits, 0, 255);
   }
 }
 
 #ifdef FEEDLINE_X86
 
 // Two weights as the 16-bit pair that a multiply-add takes. A fine weight is split into `w >> 8` and `w & 255`.
-inline int32_t pair(int32_t a, int32_t b) { return a | b << 16; }
+inline int32_t pair(int32_t a, int32_t b) { return int32_t((a & 0xFFFF) | uint32_t(b) << 16); }
 
 // The horizontal pass for RGB, four outputs at a time and two taps at a time.
 template <typename Out>
@@ -170,8 +129,9 @@ FEEDLINE_AVX2 size_t blend_avx2(const int16_t* upper, const int16_t* lower, int1
 FEEDLINE_AVX2 size_t down_avx2(const uint8_t* rows, size_t stride, const int32_t* weights, int taps, size_t count,
                                uint8_t* out) {
   const __m256i zero = _mm256_setzero_si256();
-  size_t i = 0;
-  for (; i + 32 <= count; i += 32) {
+  if (count < 32) return 0;
+  for (size_t start = 0; start < count; start += 32) {
+    const size_t i = std::min(start, count - 32);
     __m256i high[4] = {zero, zero, zero, zero}, low[4] = {zero, zero, zero, zero};
     for (int k = 0; k < taps; k += 2) {  // after an odd last tap comes a weight of 0
       const __m256i a = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(rows + k * stride + i));
@@ -190,7 +150,7 @@ FEEDLINE_AVX2 size_t down_avx2(const uint8_t* rows, size_t stride, const int32_t
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i),
                         _mm256_packus_epi16(_mm256_packs_epi32(high[0], high[1]), _mm256_packs_epi32(high[2], high[3])));
   }
-  return i;
+  return count;
 }
 
 #endif
@@ -199,23 +159,22 @@ FEEDLINE_AVX2 size_t down_avx2(const uint8_t* rows, size_t stride, const int32_t
 template <typename Out>
 class Across {
  public:
-  Across(const Pixels& source, const Taps& taps) : source_(source), taps_(taps) {
+  Across(const Extent& source, const Taps& taps) : source_(source), taps_(taps) {
 #ifdef FEEDLINE_X86
-    if (use_avx2 && source.channels == 3) rgb_ = std::make_unique<AcrossRgb<Out>>(taps);
+    if (simd && source.channels == 3) rgb_ = std::make_unique<AcrossRgb<Out>>(taps);
 #endif
   }
 
-  void operator()(int y, Out* out) const {
-    const uint8_t* in = source_.row(y);
+  void operator()(const uint8_t* in, [[maybe_unused]] const uint8_t* end, Out* out) const {
 #ifdef FEEDLINE_X86
-    if (rgb_ && size_t(source_.end - in) >= 3 * size_t(source_.width) + rgb_->overrun()) return (*rgb_)(in, out);
+    if (rgb_ && size_t(end - in) >= source_.row() + rgb_->overrun()) return (*rgb_)(in, out);
 #endif
     const int channels = source_.channels;
     (channels == 3 ? across<Out, 3> : channels == 1 ? across<Out, 1> : across<Out, 0>)(in, taps_, channels, out);
   }
 
  private:
-  const Pixels& source_;
+  const Extent source_;
   const Taps& taps_;
 #ifdef FEEDLINE_X86
   std::unique_ptr<AcrossRgb<Out>> rgb_;
@@ -224,23 +183,58 @@ class Across {
 
 }  // namespace
 
-Resizer::Resizer(int height, int width, int to_height, int to_width, Box window, bool mirror, bool antialias)
-    : rows_(make_taps(height, to_height, window.top, window.height, false, antialias, true)),
-      columns_(make_taps(width, to_width, window.left, window.width, mirror, antialias, false)),
-      antialias_(antialias) {}
+Resizer::Resizer(Extent from, Scaling scaling, Box window, bool mirrored)
+    : scaling_(scaling),
+      shrinking_(from.height >= scaling.height && from.width >= scaling.width),
+      rows_({from.height, scaling.height, window.top, window.height, false, true}, scaling.interpolation, shrinking_),
+      columns_({from.width, scaling.width, window.left, window.width, mirrored, false}, scaling.interpolation, shrinking_) {}
 
 void Resizer::run(const Pixels& source, uint8_t* out) const {
-  antialias_ ? run_antialiased(source, out) : run_plain(source, out);
+  switch (scaling_.interpolation) {
+    case kNearest:
+    case kCentre:
+      return pick(source, out);
+    case kLinear:
+      return run_linear(source, out);
+    case kCubic:
+    case kArea: {
+      const auto filter = [](const Taps& taps) { return Filter{taps.positions.data(), taps.fractions.data(), taps.most}; };
+      const Extent to{int(rows_.first.size()), int(columns_.first.size()), source.channels};
+      return resample(source.data, source, source.stride, filter(rows_), filter(columns_), to, out);
+    }
+    default:
+      return scaling_.down_first ? run_down_first(source, out) : run_across_first(source, out);
+  }
 }
 
-void Resizer::run_plain(const Pixels& source, uint8_t* out) const {
+void Resizer::pick(const Pixels& source, uint8_t* out) const {
+  const size_t width = columns_.first.size(), channels = source.channels, count = width * channels;
+  const int* __restrict columns = columns_.first.data();
+  for (size_t y = 0; y < rows_.first.size(); ++y, out += count) {
+    const uint8_t* __restrict in = source.at(rows_.first[y]);
+    uint8_t* __restrict row = out;
+    size_t x = 0;
+    if (y && rows_.first[y] == rows_.first[y - 1]) {
+      std::memcpy(row, out - count, count), x = width;
+    } else if (channels == 1) {
+#pragma GCC unroll 4
+      for (; x < width; ++x) row[x] = in[columns[x]];
+    } else if (channels == 3 && size_t(source.end - in) > source.row()) {
+#pragma GCC unroll 4
+      for (; x < width - 1; ++x) std::memcpy(row + 3 * x, in + 3 * size_t(columns[x]), 4);
+    }
+    for (; x < width; ++x) std::memcpy(row + x * channels, in + columns[x] * channels, channels);
+  }
+}
+
+void Resizer::run_linear(const Pixels& source, uint8_t* out) const {
   const size_t count = columns_.first.size() * source.channels;
   const Across<int16_t> widen(source, columns_);
   std::vector<int16_t> kept(2 * (count + kSlack));  // the last even and the last odd source row
   int kept_rows[2] = {-1, -1};
   const auto row = [&](int y) {
     int16_t* values = kept.data() + (y & 1) * (count + kSlack);
-    if (kept_rows[y & 1] != y) widen(kept_rows[y & 1] = y, values);
+    if (kept_rows[y & 1] != y) widen(source.at(kept_rows[y & 1] = y), source.end, values);
     return values;
   };
   for (size_t y = 0; y < rows_.first.size(); ++y, out += count) {
@@ -248,13 +242,33 @@ void Resizer::run_plain(const Pixels& source, uint8_t* out) const {
     const int16_t a = rows_.weights[2 * y], b = rows_.weights[2 * y + 1];
     size_t done = 0;
 #ifdef FEEDLINE_X86
-    if (use_avx2) done = blend_avx2(upper, lower, a, b, count, out);
+    if (simd) done = blend_avx2(upper, lower, a, b, count, out);
 #endif
     blend(upper, lower, a, b, done, count, out);
   }
 }
 
-void Resizer::run_antialiased(const Pixels& source, uint8_t* out) const {
+void Resizer::down_to(size_t y, const uint8_t* rows, size_t stride, size_t count, uint8_t* out) const {
+  const int32_t* weights = &rows_.weights[y * rows_.most];
+  size_t done = 0;
+#ifdef FEEDLINE_X86
+  if (simd) done = down_avx2(rows, stride, weights, rows_.count[y], count, out);
+#endif
+  down(rows, stride, weights, rows_.count[y], done, count, out);
+}
+
+void Resizer::run_down_first(const Pixels& source, uint8_t* out) const {
+  const size_t count = columns_.first.size() * source.channels;
+  const Across<uint8_t> narrow(source, columns_);
+  std::vector<uint8_t> wide(source.row() + 3 * columns_.most + kSlack), made(count + kSlack);
+  for (size_t y = 0; y < rows_.first.size(); ++y, out += count) {
+    down_to(y, source.at(rows_.first[y]), source.stride, source.row(), wide.data());
+    narrow(wide.data(), wide.data() + wide.size(), made.data());
+    std::memcpy(out, made.data(), count);
+  }
+}
+
+void Resizer::run_across_first(const Pixels& source, uint8_t* out) const {
   const size_t count = columns_.first.size() * source.channels;
   const Across<uint8_t> narrow(source, columns_);
   // Rows are made as they are needed, and moved back to the front whenever the band is full.
@@ -267,14 +281,9 @@ void Resizer::run_antialiased(const Pixels& source, uint8_t* out) const {
       if (made > first) std::copy(&kept[(first - base) * count], &kept[(made - base) * count], kept.get());
       base = first;
     }
-    for (made = std::max(made, first); made < first + taps; ++made) narrow(made, &kept[(made - base) * count]);
-    const uint8_t* rows = &kept[(first - base) * count];
-    const int32_t* weights = &rows_.weights[y * rows_.most];
-    size_t done = 0;
-#ifdef FEEDLINE_X86
-    if (use_avx2) done = down_avx2(rows, count, weights, taps, count, out);
-#endif
-    down(rows, count, weights, taps, done, count, out);
+    for (made = std::max(made, first); made < first + taps; ++made)
+      narrow(source.at(made), source.end, &kept[(made - base) * count]);
+    down_to(y, &kept[(first - base) * count], count, count, out);
   }
 }
 

@@ -1,24 +1,20 @@
-// Bilinear resizing in the fixed-point arithmetic of OpenCV or, with antialiasing, of Pillow.
+// Resizing uint8 images, in the arithmetic of OpenCV or of Pillow.
 #pragma once
 
-#include <vector>
-
-#include "image.h"
+#include "taps.h"
 
 namespace feedline {
 
-// For each output position along one axis: the source positions that it reads, and their weights.
-struct Taps {
-  std::vector<int> first, count;
-  std::vector<int32_t> weights;  // `most` for each output
-  int most = 0;
-  int low = 0, high = 0;  // all taps lie in [low, high); `first` counts from `low`
+struct Scaling {
+  int height, width;
+  Interpolation interpolation;
+  bool down_first;  // Pillow's filters round between their two passes, so the order shows
 };
 
-// Makes one window of an image resized to some size, mirrored if asked. Only `needs()` of the source is read.
+// Makes one window of a resized image, mirrored if asked. Only `needs()` of the source is read.
 class Resizer {
  public:
-  Resizer(int height, int width, int to_height, int to_width, Box window, bool mirror, bool antialias);
+  Resizer(Extent from, Scaling scaling, Box window, bool mirrored);
 
   Box needs() const { return {rows_.low, columns_.low, rows_.high - rows_.low, columns_.high - columns_.low}; }
 
@@ -26,11 +22,15 @@ class Resizer {
   void run(const Pixels& source, uint8_t* out) const;
 
  private:
-  void run_plain(const Pixels& source, uint8_t* out) const;
-  void run_antialiased(const Pixels& source, uint8_t* out) const;
+  void pick(const Pixels& source, uint8_t* out) const;
+  void run_linear(const Pixels& source, uint8_t* out) const;
+  void run_across_first(const Pixels& source, uint8_t* out) const;
+  void run_down_first(const Pixels& source, uint8_t* out) const;
+  void down_to(size_t y, const uint8_t* rows, size_t stride, size_t count, uint8_t* out) const;
 
+  Scaling scaling_;
+  bool shrinking_;
   Taps rows_, columns_;
-  bool antialias_;
 };
 
 }  // namespace feedline

@@ -26,7 +26,20 @@ def in_turn(members: Iterable[Transform], row: tuple[Any, ...], rng: Rng) -> Any
     return row[0] if len(row) == 1 else row
 
 
-class Holder(Transform):
+class Chooser(Transform):
+    """A transform that applies some of its `nested` ones in turn, each with a child of its generator."""
+
+    def chosen(self, rng: Rng) -> Iterable[Transform]:
+        raise NotImplementedError
+
+    def remarks(self) -> list[str]:
+        return [remark for inner in self.nested() for remark in inner.remarks()]
+
+    def apply(self, *args: Any) -> Any:
+        return in_turn(self.chosen(args[-1]), args[:-1], args[-1])
+
+
+class Holder(Chooser):
     """A transform made of the transforms and functions in its field `transforms`."""
 
     transforms: Members
@@ -49,15 +62,12 @@ class Holder(Transform):
             if isinstance(member, type):
                 raise TypeError(f"{self.name}: got the class {member.__name__}. Call it, to make a transform.")
         self._members = [as_transform(member) for member in self.transforms]
+        self.passes_deferred = all(member.passes_deferred for member in self._members)  # type: ignore[misc]
         self.cost = sum(member.cost for member in self._members)  # type: ignore[misc]
         self.keeps_columns = all(member.keeps_columns for member in self._members)  # type: ignore[misc]
 
     def nested(self) -> Sequence[Transform]:
         return self._members
-
-    @property
-    def keeps_rgb(self) -> bool:
-        return all(getattr(member, "keeps_rgb", False) for member in self._members)
 
 
 @op
@@ -76,8 +86,8 @@ class Compose(Holder):
     def accept(self, value: Any) -> Any:
         return self._members[0].accept(value)
 
-    def apply(self, *args: Any) -> Any:
-        return in_turn(self._members, args[:-1], args[-1])
+    def chosen(self, rng: Rng) -> Iterable[Transform]:
+        return self._members
 
 
 @op
@@ -93,9 +103,8 @@ class RandomApply(Holder):
 
     random = True
 
-    def apply(self, *args: Any) -> Any:
-        rng = args[-1]
-        return in_turn(self._members if rng.random() < self.prob else (), args[:-1], rng)
+    def chosen(self, rng: Rng) -> Iterable[Transform]:
+        return self._members if rng.random() < self.prob else ()
 
 
 @op
@@ -110,9 +119,8 @@ class RandomChoice(Holder):
 
     random = True
 
-    def apply(self, *args: Any) -> Any:
-        rng = args[-1]
-        return in_turn([rng.choice(self._members)], args[:-1], rng)
+    def chosen(self, rng: Rng) -> Iterable[Transform]:
+        return [rng.choice(self._members)]
 
 
 @op
@@ -127,6 +135,5 @@ class RandomOrder(Holder):
 
     random = True
 
-    def apply(self, *args: Any) -> Any:
-        rng = args[-1]
-        return in_turn(sorted(self._members, key=lambda _: rng.bits()), args[:-1], rng)
+    def chosen(self, rng: Rng) -> Iterable[Transform]:
+        return sorted(self._members, key=lambda _: rng.bits())

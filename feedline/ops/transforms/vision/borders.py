@@ -4,39 +4,15 @@ import enum
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
-
 from feedline.blocks.keys import Rng
 from feedline.common.checks import Positive, length
-from feedline.ops.transform import is_pil, op
-from feedline.ops.transforms.vision.geometry import CenterCrop, Upend, cut_within
-from feedline.ops.transforms.vision.image import (
-    Fill,
-    ImageOp,
-    Level,
-    Offset,
-    Size,
-    as_array,
-    colour_of,
-    pair,
-    require_small,
-)
-from feedline.ops.transforms.vision.moves import Cut, Geometric, Mirror, Move, Shape, shape_of
+from feedline.ops.transform import op
+from feedline.ops.transforms.vision.edit import Shape, shape_of
+from feedline.ops.transforms.vision.geometry import CenterCrop, cut_within
+from feedline.ops.transforms.vision.image import Fill, ImageOp, Level, Offset, Size, pair
+from feedline.ops.transforms.vision.moves import Border, Cut, Geometric, Mirror, Move
 
 Padding = Offset | Annotated[Sequence[Offset], length(2, 4, error=ValueError)]
-
-
-class Border(enum.StrEnum):
-    """What padding holds: a colour, the edge, or a mirror image without the edge (`REFLECT`) or with it.
-
-    >>> Pad((2, 0), padding_mode=Border.REFLECT)(np.array([[1, 2, 3]])).tolist()
-    [[3, 2, 1, 2, 3, 2, 1]]
-    """
-
-    CONSTANT = "constant"
-    EDGE = "edge"
-    REFLECT = "reflect"
-    SYMMETRIC = "symmetric"
 
 
 class SliceMode(enum.IntEnum):
@@ -50,52 +26,9 @@ class SliceMode(enum.IntEnum):
     DROP = 1
 
 
-def positions(start: int, count: int, size: int, border: Border) -> np.ndarray:
-    """The pixels that show at `count` places from `start`, along an axis of `size` that has this border."""
-    at = np.arange(start, start + count)
-    if border in (Border.CONSTANT, Border.EDGE) or size == 1:
-        return at.clip(0, size - 1)
-    twice = border == Border.SYMMETRIC
-    period = 2 * size - 2 + 2 * twice
-    return np.minimum(at % period, period - twice - at % period)
-
-
-class Window(Cut):
-    """A crop that shows a border where it leaves the image."""
-
-    border = Border.CONSTANT
-    fill: Any = 0
-
-    def bordered(self, border: Border, fill: Any) -> "Window":
-        self.border, self.fill = border, fill
-        return self
-
-    def __call__(self, image: Any) -> Any:
-        height, width, _ = shape_of(image)
-        if self.inside(height, width):
-            return super().__call__(image)
-        require_small(self.height, self.width)
-        if is_pil(image):
-            out = image.crop((0, 0, self.width, self.height))  # for its mode and palette
-            pixels = self(np.asarray(image))
-            out.frombytes(pixels.tobytes(), "raw", "1;8" if image.mode == "1" else image.mode)
-            return out
-        if image.ndim == 2:
-            return self(image[:, :, None])[:, :, 0]
-        if self.border != Border.CONSTANT:
-            rows = image.take(positions(self.top, self.height, height, self.border), -3)
-            return rows.take(positions(self.left, self.width, width, self.border), -2)
-        out = np.empty((*image.shape[:-3], self.height, self.width, image.shape[-1]), image.dtype)
-        out[...] = np.tile(np.array(colour_of(self.fill, image.shape[-1])).astype(image.dtype), (self.width, 1))
-        top, left = max(0, self.top), max(0, self.left)
-        part = image[..., top : max(0, self.top + self.height), left : max(0, self.left + self.width), :]
-        out[..., top - self.top :, left - self.left :, :][..., : part.shape[-3], : part.shape[-2], :] = part
-        return out
-
-
-def _padded(shape: Shape, padding: int | Sequence[int]) -> Window:
+def _padded(shape: Shape, padding: int | Sequence[int], border: Border, fill: Any) -> Cut:
     left, top, right, bottom = ([padding] * 4 if isinstance(padding, int) else [*padding, *padding])[:4]
-    return Window(-top, -left, top + shape.height + bottom, left + shape.width + right)
+    return Cut(-top, -left, top + shape.height + bottom, left + shape.width + right, border, fill)
 
 
 @op
@@ -110,11 +43,10 @@ class Pad(Geometric):
     fill_value: Fill = 0
     padding_mode: Border = Border.CONSTANT
 
-    folds: ClassVar[bool] = False
     example: ClassVar[dict[str, Any]] = {"padding": (1, 2), "fill_value": (1, 2, 3)}
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
-        return [_padded(shape, self.padding).bordered(self.padding_mode, self.fill_value)]
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        return [_padded(shape, self.padding, self.padding_mode, self.fill_value)]
 
 
 @op
@@ -130,17 +62,16 @@ class PadToSize(Geometric):
     fill_value: Fill = 0
     padding_mode: Border = Border.CONSTANT
 
-    folds: ClassVar[bool] = False
     example: ClassVar[dict[str, Any]] = {"size": 30}
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         height, width = pair(self.size)
         spare = height - shape.height, width - shape.width
         top, left = (spare[0] // 2, spare[1] // 2) if self.offset in (None, (), []) else pair(self.offset or 0)
         if not (0 <= top <= spare[0] and 0 <= left <= spare[1]):
             at = f" at {(top, left)}" if self.offset else ""
             raise ValueError(f"an image of {shape[:2]}{at} does not fit into {(height, width)}. Resize it first.")
-        return [Window(-top, -left, height, width).bordered(self.padding_mode, self.fill_value)]
+        return [Cut(-top, -left, height, width, self.padding_mode, self.fill_value)]
 
 
 @op
@@ -162,14 +93,16 @@ class RandomCrop(Geometric):
     random: ClassVar[bool] = True
     example: ClassVar[dict[str, Any]] = {"size": 16, "padding": 2, "fill_value": 7}
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         height, width = pair(self.size)
-        full = _padded(shape, self.padding or 0)
+        full = _padded(shape, self.padding or 0, self.padding_mode, self.fill_value)
         spare = full.height - height, full.width - width
         if min(spare) < 0 and not self.pad_if_needed:
-            raise ValueError(f"cannot cut {(height, width)} out of {full[2:]}. Pass pad_if_needed=True, or resize.")
+            raise ValueError(
+                f"cannot cut {(height, width)} out of {full.height, full.width}. Pass pad_if_needed=True, or resize."
+            )
         top, left = (rng.integer(min(0, room), max(0, room)) for room in spare)
-        return [Window(full.top + top, full.left + left, height, width).bordered(self.padding_mode, self.fill_value)]
+        return [Cut(full.top + top, full.left + left, height, width, self.padding_mode, self.fill_value)]
 
 
 @op
@@ -206,7 +139,7 @@ class TenCrop(FiveCrop):
     use_vertical_flip: bool = False
 
     def apply(self, image: Any, rng: Rng) -> tuple[Any, ...]:
-        flip = Upend() if self.use_vertical_flip else Mirror()
+        flip = Mirror(self.use_vertical_flip)
         return super().apply(image, rng) + super().apply(flip(image), rng)
 
 
@@ -227,10 +160,10 @@ class SlicePatches(ImageOp):
     example: ClassVar[dict[str, Any]] = {"num_height": 3, "num_width": 2}
 
     def apply(self, image: Any, rng: Rng) -> Any:
-        shape, grid = shape_of(image if is_pil(image) else as_array(image)), (self.num_height, self.num_width)
+        shape, grid = shape_of(image), (self.num_height, self.num_width)
         if shape.height < grid[0] or shape.width < grid[1]:
             raise ValueError(f"an image of {shape[:2]} is too small for {grid[0]} by {grid[1]} patches.")
         height, width = ((side + (n - 1) * (self.slice_mode == SliceMode.PAD)) // n for side, n in zip(shape, grid))
-        windows = [Window(y * height, x * width, height, width) for y in range(grid[0]) for x in range(grid[1])]
-        patches = tuple(window.bordered(Border.CONSTANT, self.fill_value)(image) for window in windows)
+        corners = [(y * height, x * width) for y in range(grid[0]) for x in range(grid[1])]
+        patches = tuple(Cut(*corner, height, width, fill=self.fill_value)(image) for corner in corners)
         return patches if len(patches) > 1 else patches[0]

@@ -10,32 +10,30 @@ from feedline.blocks import values
 from feedline.common.checks import Probability
 from feedline.ops.transform import Transform, as_transform, is_pil, op
 from feedline.ops.transforms.vision.borders import RandomCrop
+from feedline.ops.transforms.vision.edit import Shape, shape_of
 from feedline.ops.transforms.vision.geometry import (
     RandomHorizontalFlip,
     RandomResize,
     RandomResizedCrop,
     RandomVerticalFlip,
     Resize,
-    Upend,
 )
 from feedline.ops.transforms.vision.image import ImageOp, as_array, as_pixels, like
-from feedline.ops.transforms.vision.moves import Cut, Geometric, Mirror, Scale, Shape, shape_of
+from feedline.ops.transforms.vision.moves import Cut, Geometric, Mirror, Move, Scale
+
+_OVERSHOOT = 0.05  # of a side. Annotations often reach a little past the edge; more means another format of box
 
 
-def _split(args: Sequence[Any]) -> tuple[Any, Shape, np.ndarray, list[np.ndarray]]:
-    """A row's image, its shape, a checked float copy of its boxes, and the columns that have a value per box."""
-    if len(args) < 2:
-        raise ValueError('expected an image and its boxes. Name both columns, as in input_columns=["image", "bbox"].')
-    image, boxes, *others = args
-    shape = shape_of(image)
+def checked_boxes(boxes: Any, shape: Shape, others: Sequence[Any] = ()) -> np.ndarray:
+    """A float copy of an image's boxes. `others` are the columns that have a value per box."""
     if isinstance(boxes, np.ndarray) and boxes.shape == (0,):
         boxes = boxes.reshape(0, 4)
     if np.ndim(boxes) != 2 or boxes.shape[1] < 4 or boxes.dtype.kind not in "iuf":
         raise ValueError(f"expected boxes of shape (count, 4 or more), got {values.describe(boxes)}.")
     boxes = boxes.astype(np.float64 if boxes.dtype == np.float64 else np.float32)
+    across, down = max(1, _OVERSHOOT * shape.width), max(1, _OVERSHOOT * shape.height)
     for x, y, width, height in boxes[:, :4].tolist():
-        # Annotations often overshoot by a fraction of a pixel.
-        if not (-1 <= x <= x + width <= shape.width + 1 and -1 <= y <= y + height <= shape.height + 1):
+        if not (-across <= x <= x + width <= shape.width + across and -down <= y <= y + height <= shape.height + down):
             raise ValueError(
                 f"the box ({x:g}, {y:g}, {width:g}, {height:g}) does not lie in an image {shape.width} wide and "
                 f"{shape.height} high. A box is (x, y, width, height), in pixels."
@@ -43,36 +41,55 @@ def _split(args: Sequence[Any]) -> tuple[Any, Shape, np.ndarray, list[np.ndarray
     for other in others:
         if np.shape(other)[:1] != (len(boxes),):
             raise ValueError(f"there are {len(boxes)} boxes, and a further column holds {values.describe(other)}.")
-    return image, shape, boxes, others
+    return boxes
+
+
+def _split(args: Sequence[Any]) -> tuple[Any, Shape, np.ndarray, list[np.ndarray]]:
+    if len(args) < 2:
+        raise ValueError('expected an image and its boxes. Name both columns, as in input_columns=["image", "bbox"].')
+    image, boxes, *others = args
+    return image, shape_of(image), checked_boxes(boxes, shape_of(image), others), others
+
+
+def move_boxes(boxes: np.ndarray, move: Move, shape: Shape) -> Any:
+    """Make boxes follow a move of an image of `shape`, in place. Returns which of them are still in the image."""
+    corner, extent, size = boxes[:, :2], boxes[:, 2:4], np.array([shape.width, shape.height])
+    after = np.array(move.after(shape)[1::-1])
+    if isinstance(move, Mirror):
+        axis = int(move.vertical)
+        corner[:, axis] = size[axis] - corner[:, axis] - extent[:, axis]
+        return slice(None)
+    if isinstance(move, Scale):
+        boxes[:, :4] *= np.tile(after / size, 2)
+        return slice(None)
+    if isinstance(move, Cut):
+        end = (start := move.moved(corner, shape)) + extent
+    else:
+        corners = move.moved(corner + extent * np.array([[[0, 0]], [[0, 1]], [[1, 0]], [[1, 1]]]), shape)
+        start, end = corners.min(axis=0), corners.max(axis=0)
+    corner[:] = start = start.clip(0, after)
+    extent[:] = end.clip(0, after) - start
+    return (extent > 0).all(axis=1)
 
 
 class _WithBoxes(Geometric):
     """Makes the boxes follow the moves of the transform that it is mixed into."""
 
-    folds: ClassVar[bool] = False
+    only_edits: ClassVar[bool] = False
     sample: ClassVar[str] = "boxes"
 
     def accept(self, value: Any) -> Any:
         return super().accept(np.array(value) if isinstance(value, list) else value)
 
+    def remarks(self) -> list[str]:
+        return [f"{self.name} runs row by row. WithTargets moves boxes with the fused kernel"]
+
     def apply(self, *args: Any) -> tuple[Any, ...]:
         image, shape, boxes, others = _split(args[:-1])
-        size = np.array([shape.width, shape.height])
-        for move in self.moves(shape, args[-1]):
-            image, corner, extent = move(image), boxes[:, :2], boxes[:, 2:4]
-            if isinstance(move, Mirror):
-                axis = int(isinstance(move, Upend))
-                corner[:, axis] = size[axis] - corner[:, axis] - extent[:, axis]
-                continue
-            before, size = size, np.array([move.width, move.height])
-            if isinstance(move, Scale):
-                boxes[:, :4] *= np.tile(size / before, 2)
-                continue
-            start = corner - np.array([move.left, move.top])
-            end = (start + extent).clip(0, size)
-            corner[:] = start = start.clip(0, size)
-            extent[:] = end - start
-            kept = (extent > 0).all(axis=1)
+        for move in self.edits(shape, args[-1]):
+            assert isinstance(move, Move)
+            kept = move_boxes(boxes, move, shape)
+            image, shape = move(image), move.after(shape)
             boxes, others = boxes[kept], [other[kept] for other in others]
         return image, boxes, *others
 
@@ -158,10 +175,6 @@ class BoundingBoxAugment(ImageOp):
     def nested(self) -> Sequence[Transform]:
         return (self._inner,)
 
-    @property
-    def keeps_rgb(self) -> bool:
-        return True
-
     def apply(self, *args: Any) -> tuple[Any, ...]:
         rng, (image, shape, boxes, _) = args[-1], _split(args[:-1])
         out = as_pixels(image).copy()
@@ -173,7 +186,7 @@ class BoundingBoxAugment(ImageOp):
             region = out[top : top + cut.height, left : left + cut.width]
             result = self._inner.apply(like(image, region.copy()), rng.child())
             result = result if is_pil(result) else as_array(result)
-            patch = as_pixels(Scale(*cut[2:])(result) if shape_of(result)[:2] != cut[2:] else result)
+            patch = as_pixels(result if shape_of(result)[:2] == region.shape[:2] else Scale(*region.shape[:2])(result))
             if (patch.dtype, patch.shape) != (region.dtype, region.shape):
                 raise ValueError(f"{self._inner.name} turned {values.describe(region)} into {values.describe(patch)}.")
             region[...] = patch

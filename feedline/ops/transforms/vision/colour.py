@@ -1,16 +1,18 @@
 """Brightness, contrast, saturation and hue."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from feedline.blocks.keys import Rng
 from feedline.common.checks import ASCENDING, between, length
-from feedline.native import _augment
+from feedline.native import _image
 from feedline.ops.transform import is_pil, op
 from feedline.ops.transforms.vision.convert import from_hsv, grey, to_hsv
-from feedline.ops.transforms.vision.image import Factor, Factors, Retouch, as_pixels, like, saturated
+from feedline.ops.transforms.vision.edit import Code, Edit, Editor, Kind, Shape
+from feedline.ops.transforms.vision.image import Factor, Factors, as_pixels, like, saturated
 
 Turn = Annotated[float, between(-0.5, 0.5)]
 Jitter = Factor | Annotated[Sequence[Factor], length(2), ASCENDING]
@@ -24,57 +26,99 @@ def combined(a: np.ndarray, weight_a: float, b: np.ndarray, weight_b: float, off
     """`a * weight_a + b * weight_b + offset` for contiguous arrays of one shape and dtype, in that dtype."""
     out = np.empty_like(a) if out is None else out
     if a.dtype in (np.uint8, np.float32):
-        _augment.combine(a, weight_a, b, weight_b, offset, out)
+        _image.combine(a, weight_a, b, weight_b, offset, out)
     else:
         out[...] = saturated(a * np.float64(weight_a) + b * np.float64(weight_b) + offset, a.dtype)
     return out
 
 
-def enhanced(kind: str, image: Any, factor: float) -> Any:
-    from PIL import ImageEnhance
+@dataclass(slots=True)
+class Enhance(Edit):
+    """Moves an image away from a duller one by `factor`, as the class `pillows` of `PIL.ImageEnhance` does."""
 
-    return getattr(ImageEnhance, kind)(image).enhance(factor)
+    factor: float
 
+    kind: ClassVar[int]
+    pillows: ClassVar[str]
 
-def brightness(image: Any, factor: float) -> Any:
-    if is_pil(image):
-        return enhanced("Brightness", image, factor)
-    pixels = as_pixels(image, 1, 3)
-    return like(image, combined(pixels, factor, pixels, 0))
+    def code(self, shape: Shape) -> Code | None:
+        return None if shape.pil or shape.channels not in (1, 3) else (self.kind, self.factor)
 
+    def on_array(self, image: np.ndarray) -> np.ndarray:
+        """For any dtype. Returns three axes."""
+        raise NotImplementedError
 
-def contrast(image: Any, factor: float) -> Any:
-    if is_pil(image):
-        return enhanced("Contrast", image, factor)
-    pixels = as_pixels(image, 1, 3)
-    return like(image, combined(pixels, factor, pixels, 0, (1 - factor) * grey(pixels)[1]))
+    def general(self, image: Any) -> Any:
+        if not is_pil(image):
+            return like(image, self.on_array(image))
+        from PIL import ImageEnhance
 
-
-def saturation(image: Any, factor: float) -> Any:
-    if is_pil(image):
-        return enhanced("Color", image, factor)
-    pixels = as_pixels(image, 1, 3)
-    if pixels.dtype != np.uint8 or pixels.shape[2] == 1:
-        return like(image, combined(pixels, factor, grey(pixels)[0].repeat(pixels.shape[2], 2), 1 - factor))
-    _augment.saturate(pixels, factor, out := np.empty_like(pixels))
-    return out
+        return getattr(ImageEnhance, self.pillows)(image).enhance(self.factor)
 
 
-def hue(image: Any, turn: float) -> Any:
-    pixels = as_pixels(image, 1, 3)
-    if pixels.shape[2] == 1:
-        return image
-    if is_pil(image):
-        turned = [(level + int(turn * 255)) % 256 for level in range(256)]
-        return image.convert("HSV").point(turned + 2 * [*range(256)]).convert("RGB")
-    if pixels.dtype != np.uint8:
-        return saturated(from_hsv(to_hsv(pixels) + np.array([turn, 0, 0])), pixels.dtype)
-    _augment.turn_hue(pixels, turn, out := np.empty_like(pixels))
-    return out
+class Brightness(Enhance):
+    kind, pillows = Kind.BRIGHTNESS, "Brightness"
+
+    def on_array(self, image: np.ndarray) -> np.ndarray:
+        pixels = as_pixels(image, 1, 3)
+        return combined(pixels, self.factor, pixels, 0)
+
+
+class Contrast(Enhance):
+    kind, pillows = Kind.CONTRAST, "Contrast"
+
+    def on_array(self, image: np.ndarray) -> np.ndarray:
+        pixels = as_pixels(image, 1, 3)
+        return combined(pixels, self.factor, pixels, 0, (1 - self.factor) * grey(pixels).mean(dtype=np.float64))
+
+
+class Saturation(Enhance):
+    kind, pillows = Kind.SATURATION, "Color"
+
+    def on_array(self, image: np.ndarray) -> np.ndarray:
+        pixels = as_pixels(image, 1, 3)
+        return combined(pixels, self.factor, grey(pixels).repeat(pixels.shape[2], 2), 1 - self.factor)
+
+
+@dataclass(slots=True)
+class Hue(Edit):
+    turn: float
+
+    def code(self, shape: Shape) -> Code | None:
+        return None if shape.pil or shape.channels != 3 else (Kind.HUE, self.turn)
+
+    def general(self, image: Any) -> Any:
+        pixels = as_pixels(image, 1, 3)
+        if pixels.shape[2] == 1:
+            return image
+        if is_pil(image):
+            turned = [(level + int(self.turn * 255)) % 256 for level in range(256)]
+            return image.convert("HSV").point(turned + 2 * [*range(256)]).convert("RGB")
+        return saturated(from_hsv(to_hsv(pixels) + np.array([self.turn, 0, 0])), pixels.dtype)
+
+
+@dataclass(slots=True)
+class Tint(Edit):
+    colour: np.ndarray  # float32, to add to each pixel
+
+    def code(self, shape: Shape) -> Code | None:
+        tables = saturated(np.arange(256, dtype=np.uint8) + self.colour[:, None], np.dtype(np.uint8))
+        return (Kind.TABLE, tables.tobytes()) if shape.channels == 3 else None
+
+    def general(self, image: Any) -> Any:
+        if is_pil(image):
+            return self.through_array(image.convert("RGB"))
+        pixels = as_pixels(image, 3)
+        rows = pixels.reshape(len(pixels), -1) + np.tile(self.colour, pixels.shape[1])
+        return saturated(rows, pixels.dtype).reshape(pixels.shape)
+
+
+class Enhancer(Editor):
+    uses_pillow: ClassVar[bool] = True
 
 
 @op
-class AdjustBrightness(Retouch):
+class AdjustBrightness(Enhancer):
     """Multiply by `brightness_factor`.
 
     >>> AdjustBrightness(2)(np.array([[10, 200]], np.uint8)).tolist()
@@ -85,12 +129,12 @@ class AdjustBrightness(Retouch):
 
     example: ClassVar[dict[str, Any]] = {"brightness_factor": 1.3}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return brightness(image, self.brightness_factor)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Brightness(self.brightness_factor)]
 
 
 @op
-class AdjustContrast(Retouch):
+class AdjustContrast(Enhancer):
     """Multiply each value's distance from the image's mean grey by `contrast_factor`.
 
     >>> AdjustContrast(2)(np.array([[90, 110]], np.uint8)).tolist()
@@ -101,12 +145,12 @@ class AdjustContrast(Retouch):
 
     example: ClassVar[dict[str, Any]] = {"contrast_factor": 1.3}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return contrast(image, self.contrast_factor)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Contrast(self.contrast_factor)]
 
 
 @op
-class AdjustSaturation(Retouch):
+class AdjustSaturation(Enhancer):
     """Multiply each value's distance from its pixel's grey by `saturation_factor`. 0 gives a grey image.
 
     >>> AdjustSaturation(0)(np.array([[[255, 0, 0]]], np.uint8)).tolist()
@@ -117,12 +161,12 @@ class AdjustSaturation(Retouch):
 
     example: ClassVar[dict[str, Any]] = {"saturation_factor": 1.3}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return saturation(image, self.saturation_factor)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Saturation(self.saturation_factor)]
 
 
 @op
-class AdjustHue(Retouch):
+class AdjustHue(Enhancer):
     """Move the hues round the colour wheel by `hue_factor` of a full turn.
 
     >>> AdjustHue(1 / 3)(np.array([[[255, 0, 0]]], np.uint8)).tolist()
@@ -133,12 +177,12 @@ class AdjustHue(Retouch):
 
     example: ClassVar[dict[str, Any]] = {"hue_factor": 0.2}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return hue(image, self.hue_factor)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Hue(self.hue_factor)]
 
 
 @op
-class RandomColor(Retouch):
+class RandomColor(Enhancer):
     """`AdjustSaturation` by a factor drawn from the range `degrees`.
 
     >>> RandomColor((0, 0))(np.array([[[255, 0, 0]]], np.uint8)).tolist()
@@ -149,12 +193,12 @@ class RandomColor(Retouch):
 
     random: ClassVar[bool] = True
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return saturation(image, rng.uniform(*self.degrees))
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Saturation(rng.uniform(*self.degrees))]
 
 
 @op
-class RandomColorAdjust(Retouch):
+class RandomColorAdjust(Enhancer):
     """Adjust brightness, contrast, saturation and hue by random amounts, in a random order.
 
     Each argument is a range (smallest, largest), or how far the amount may stray from leaving the image as it is.
@@ -173,21 +217,19 @@ class RandomColorAdjust(Retouch):
     example: ClassVar[dict[str, Any]] = {"brightness": 0.4, "contrast": 0.4, "saturation": 0.4, "hue": 0.1}
 
     def validate(self) -> None:
-        self._changes: list[tuple[Callable[[Any, float], Any], Sequence[float]]] = []
-        for change in (brightness, contrast, saturation, hue):
-            span, (neutral, least) = getattr(self, change.__name__), (0, -0.5) if change is hue else (1, 0)
+        self._changes: list[tuple[Callable[[float], Edit], Sequence[float]]] = []
+        for change in (Brightness, Contrast, Saturation, Hue):
+            span, (neutral, least) = getattr(self, change.__name__.lower()), (0, -0.5) if change is Hue else (1, 0)
             span = span if isinstance(span, Sequence) else (max(least, neutral - span), neutral + span)
             if tuple(span) != (neutral, neutral):
                 self._changes.append((change, span))
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        for change, span in sorted(self._changes, key=lambda _: rng.random()):
-            image = change(image, rng.uniform(*span))
-        return image
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [change(rng.uniform(*span)) for change, span in sorted(self._changes, key=lambda _: rng.random())]
 
 
 @op
-class RandomLighting(Retouch):
+class RandomLighting(Editor):
     """Add one random colour to all pixels, along the principal components of ImageNet's colours, as AlexNet did.
 
     `alpha` is the standard deviation of each component's weight. White is taken to be 255.
@@ -200,8 +242,5 @@ class RandomLighting(Retouch):
 
     random: ClassVar[bool] = True
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        pixels = as_pixels(image.convert("RGB") if is_pil(image) else image, 3)
-        colour = (_COMPONENTS * rng.numpy().normal(0, self.alpha, 3)).sum(axis=1).astype(np.float32)
-        rows = pixels.reshape(len(pixels), -1) + np.tile(colour, pixels.shape[1])
-        return like(image, saturated(rows, pixels.dtype).reshape(pixels.shape))
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Tint((_COMPONENTS * rng.numpy().normal(0, self.alpha, 3)).sum(axis=1).astype(np.float32))]

@@ -1,6 +1,8 @@
 """Conversions between containers, dtypes and colour spaces."""
 
 import enum
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -8,11 +10,12 @@ import numpy as np
 from feedline.blocks import values
 from feedline.blocks.keys import Rng
 from feedline.common.checks import Probability, as_dtype
-from feedline.native import _augment, _image
+from feedline.native import _image
 from feedline.ops.transform import is_pil, op
 from feedline.ops.transforms.general.elements import TypeCast
 from feedline.ops.transforms.vision.decode import as_pil
-from feedline.ops.transforms.vision.image import ImageOp, Retouch, as_array, as_pixels, like, rows_contiguous, saturated
+from feedline.ops.transforms.vision.edit import Code, Edit, Editor, Kind, Shape
+from feedline.ops.transforms.vision.image import ImageOp, as_array, as_pixels, like, rows_contiguous, saturated
 
 
 class ConvertMode(enum.IntEnum):
@@ -36,15 +39,14 @@ class ConvertMode(enum.IntEnum):
     COLOR_RGBA2GRAY = 11
 
 
-def grey(pixels: np.ndarray) -> tuple[np.ndarray, float]:
-    """The luma of contiguous RGB or grey pixels, as one channel, and its mean."""
-    if pixels.shape[2] == 3 and pixels.dtype == np.uint8:
-        out = np.empty((*pixels.shape[:2], 1), np.uint8)
-        return out, _augment.to_grey(pixels, out) / out.size
-    if pixels.shape[2] == 3:
-        luma = pixels[:, :, :1] * 0.299 + pixels[:, :, 1:2] * 0.587 + pixels[:, :, 2:] * 0.114
-        pixels = saturated(luma, pixels.dtype)
-    return pixels, float(pixels.mean(dtype=np.float64))
+def grey(pixels: np.ndarray) -> np.ndarray:
+    """The luma of contiguous RGB or grey pixels, as one channel."""
+    if pixels.shape[2] != 3:
+        return pixels
+    if pixels.dtype == np.uint8:
+        _image.to_grey(pixels, out := np.empty((*pixels.shape[:2], 1), np.uint8))
+        return out
+    return saturated(pixels[:, :, :1] * 0.299 + pixels[:, :, 1:2] * 0.587 + pixels[:, :, 2:] * 0.114, pixels.dtype)
 
 
 def to_hsv(rgb: np.ndarray) -> np.ndarray:
@@ -62,14 +64,23 @@ def from_hsv(hsv: np.ndarray) -> np.ndarray:
     return value * (1 - saturation * np.minimum(sector, 4 - sector).clip(0, 1))
 
 
-def _greyed(image: Any, channels: int) -> Any:
-    if is_pil(image):
-        return image.convert("L").convert("RGB" if channels == 3 else "L")
-    return like(image, grey(as_pixels(image, 1, 3))[0].repeat(channels, 2))
+@dataclass(slots=True)
+class Greyed(Edit):
+    channels: int
+    flat: bool = False  # whether one channel has no axis of its own
+
+    def code(self, shape: Shape) -> Code | None:
+        return (Kind.GREY,) if self.channels == shape.channels == 3 and not shape.pil else None
+
+    def general(self, image: Any) -> Any:
+        if is_pil(image) and self.channels in (1, 3):
+            return image.convert("L").convert("RGB" if self.channels == 3 else "L")
+        pixels = grey(as_pixels(image, 1, 3))
+        return pixels[:, :, 0] if self.flat else like(image, pixels.repeat(self.channels, 2))
 
 
 @op
-class Grayscale(ImageOp):
+class Grayscale(Editor):
     """Turn grey, with 1 channel or 3 equal ones. One channel has no axis of its own.
 
     >>> Grayscale()(np.array([[[255, 0, 0]]], np.uint8)).tolist()
@@ -78,17 +89,14 @@ class Grayscale(ImageOp):
 
     num_output_channels: Literal[1, 3] = 1
 
-    @property
-    def keeps_rgb(self) -> bool:
-        return self.num_output_channels == 3
+    uses_pillow: ClassVar[bool] = True
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        result = _greyed(image, self.num_output_channels)
-        return result if is_pil(result) or self.keeps_rgb else result.reshape(result.shape[:2])
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Greyed(self.num_output_channels, self.num_output_channels == 1)]
 
 
 @op
-class RandomGrayscale(Retouch):
+class RandomGrayscale(Editor):
     """Turn grey with probability `prob`, keeping the number of channels.
 
     >>> RandomGrayscale(1.0)(np.array([[[255, 0, 0]]], np.uint8)).tolist()
@@ -98,10 +106,11 @@ class RandomGrayscale(Retouch):
     prob: Probability = 0.1
 
     random: ClassVar[bool] = True
+    uses_pillow: ClassVar[bool] = True
     example: ClassVar[dict[str, Any]] = {"prob": 0.5}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return _greyed(image, as_pixels(image, 1, 3).shape[2]) if rng.random() < self.prob else image
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Greyed(shape.channels)] if rng.random() < self.prob else []
 
 
 @op
@@ -121,7 +130,7 @@ class ConvertColor(ImageOp):
         pixels = as_pixels(image, 1) if source == "GRAY" else as_pixels(image, 3, 4)
         planes = dict(zip("RGB", [pixels[:, :, 0]] * 3) if source == "GRAY" else zip(source, np.moveaxis(pixels, 2, 0)))
         if target == "GRAY":
-            return grey(np.stack([planes[name] for name in "RGB"], 2))[0][:, :, 0]
+            return grey(np.stack([planes[name] for name in "RGB"], 2))[:, :, 0]
         opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
         planes.setdefault("A", np.broadcast_to(pixels.dtype.type(opaque), pixels.shape[:2]))
         return np.stack([planes[name] for name in target], 2)
@@ -180,7 +189,9 @@ class ToTensor(ImageOp):
         self.output_type = dtype.name
 
     def apply(self, image: Any, rng: Rng) -> np.ndarray:
-        pixels = np.atleast_3d(as_array(image))
+        pixels = np.atleast_3d(as_array(image, stacked=True))
+        if pixels.ndim > 3:
+            return np.stack([self.apply(frame, rng) for frame in pixels])
         if pixels.dtype != np.uint8 or self.output_type != "float32" or pixels.shape[2] > 64:
             return np.ascontiguousarray(pixels.transpose(2, 0, 1) / 255, self.output_type)
         zeros, out = np.zeros(pixels.shape[2], np.float32), np.empty(pixels.transpose(2, 0, 1).shape, np.float32)
@@ -188,8 +199,21 @@ class ToTensor(ImageOp):
         return out
 
 
+@dataclass(slots=True)
+class _Held(Edit):
+    """Tells the fused kernel whether the edits after it are those of a PIL image. It changes no pixel."""
+
+    as_pil: bool
+
+    def after(self, shape: Shape) -> Shape:
+        return shape._replace(pil=self.as_pil)
+
+    def code(self, shape: Shape) -> Code | None:
+        return (Kind.CUT, 0, 0, shape.height, shape.width) if shape.channels == 3 else None
+
+
 @op
-class ToPIL(ImageOp):
+class ToPIL(Editor):
     """Turn an array into a PIL image, so that the following transforms of the same map run on Pillow.
 
     >>> ToPIL()(np.zeros((2, 4, 3), np.uint8)).size
@@ -200,9 +224,8 @@ class ToPIL(ImageOp):
     def gives_pil(self) -> bool:
         return True
 
-    @property
-    def keeps_rgb(self) -> bool:
-        return True
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [_Held(True)]
 
     def apply(self, image: Any, rng: Rng) -> Any:
         if is_pil(image):
@@ -214,7 +237,7 @@ class ToPIL(ImageOp):
 
 
 @op
-class ToNumpy(Retouch):
+class ToNumpy(Editor):
     """Turn a PIL image into an array.
 
     >>> ToNumpy()(ToPIL()(np.array([[1, 2]], np.uint8))).tolist()
@@ -223,6 +246,9 @@ class ToNumpy(Retouch):
 
     def accept(self, value: Any) -> Any:
         return value if is_pil(value) else values.as_value(value)
+
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [_Held(False)]
 
     def apply(self, image: Any, rng: Rng) -> Any:
         return image if isinstance(image, np.ndarray) else values.as_value(image)

@@ -1,6 +1,7 @@
 """Decoding: usual JPEGs natively, everything else through Pillow."""
 
 import io
+import re
 from dataclasses import field
 from typing import Any, ClassVar
 
@@ -17,6 +18,10 @@ LARGEST_FILE = 1 << 30
 # Pillow hands some other formats, such as EPS, to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 _ORIENTATION = 0x0112
+_PNG = b"\x89PNG\r\n\x1a\n"
+_PACKED_TEXT = (b"iCCP", b"zTXt", b"iTXt")  # the chunks of a PNG that may be compressed
+_ORIENTING = (b"Raw profile type exif", b"XML:com.adobe.xmp")  # the texts that may hold an orientation
+_SCAN, _MOST_SCANS = re.compile(b"\xff\xda\0[\x08\x0a\x0c\x0e][\1-\4]"), 500
 
 
 def encoded(value: Any) -> np.ndarray:
@@ -28,15 +33,31 @@ def encoded(value: Any) -> np.ndarray:
     raise ValueError(f"expected the bytes of an image file, got {values.describe(value)}. Is it decoded already?")
 
 
+def _without_packed_text(png: bytes) -> bytes:
+    """Pillow refuses a colour profile or a text that unpacks to over 1 MiB, and no pixel depends on them."""
+    kept, at = [_PNG], len(_PNG)
+    while at < len(png):
+        end = at + 12 + int.from_bytes(png[at : at + 4])
+        if png[at + 4 : at + 8] not in _PACKED_TEXT or png.startswith(_ORIENTING, at + 8):
+            kept.append(png[at:end])
+        at = end
+    return b"".join(kept)
+
+
 def open_image(data: np.ndarray) -> Any:
     """A PIL image whose pixels are not yet read, and whose size is within the limit."""
     from PIL import Image
 
     if not len(data):
         raise ValueError("the file is empty.")
+    file = data.tobytes()
+    if file.startswith(_PNG) and any(name in file for name in _PACKED_TEXT):
+        file = _without_packed_text(file)
+    if file.startswith(b"\xff\xd8") and len(_SCAN.findall(file)) > _MOST_SCANS:
+        raise ValueError(f"the JPEG has more than {_MOST_SCANS} scans.")
     Image.init()
     try:
-        image = Image.open(io.BytesIO(data.tobytes()), formats=[name for name in _FORMATS if name in Image.OPEN])
+        image = Image.open(io.BytesIO(file), formats=[name for name in _FORMATS if name in Image.OPEN])
     except Image.DecompressionBombError as error:
         raise ValueError(f"the image is too large. {error}") from None
     except (OSError, SyntaxError):
@@ -59,7 +80,7 @@ def load_image(data: np.ndarray, upright: bool) -> Any:
     return ImageOps.exif_transpose(image) if upright else image
 
 
-def _through_pillow(data: np.ndarray, upright: bool) -> np.ndarray:
+def through_pillow(data: np.ndarray, upright: bool) -> np.ndarray:
     image = load_image(data, upright)
     if image.mode.startswith("I") or image.mode == "F":  # converting these would clip them
         deep = np.asarray(image)
@@ -68,6 +89,14 @@ def _through_pillow(data: np.ndarray, upright: bool) -> np.ndarray:
             raise ValueError(f"its values run from {deep.min()} to {deep.max()}, which has no 8-bit RGB form.")
         return np.rint(deep * (255 / full)).astype(np.uint8)[:, :, None].repeat(3, axis=2)
     return np.array((image.convert("RGBA") if "transparency" in image.info else image).convert("RGB"))
+
+
+def decode_mask(value: Any, upright: bool) -> np.ndarray:
+    """An image file's own values: a palette's indices, and not its colours."""
+    image = load_image(encoded(value), upright)
+    if image.format == "JPEG":
+        raise ValueError("the mask is a JPEG file, whose losses invent classes. Save it as PNG, or decode it first.")
+    return (np.asarray(image) != 0).astype(np.uint8) if image.mode == "1" else np.asarray(image)
 
 
 @op
@@ -115,8 +144,8 @@ class Decode(ImageOp):
     def apply(self, value: Any, rng: Rng) -> Any:
         data = encoded(value)
         size = self.native_size(data)
-        if size is None or not _image.decode(data, image := np.empty((*size, 3), np.uint8)):
-            image = _through_pillow(data, self.upright)
+        if size is None or _image.edit([(data, [([], image := np.empty((*size, 3), np.uint8))])])[0]:
+            image = through_pillow(data, self.upright)
         return as_pil(image) if self.to_pil else image
 
 

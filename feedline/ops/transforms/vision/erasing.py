@@ -2,24 +2,68 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
 from feedline.blocks.keys import Rng
 from feedline.common.checks import ASCENDING, Positive, Probability, above, between, length
+from feedline.ops.tail import TorchDevice
 from feedline.ops.transform import is_pil, op
-from feedline.ops.transforms.vision.image import Factor, Offset, Retouch, as_array, as_pixels, colour_of, like
+from feedline.ops.transforms.vision.edit import Code, Edit, Editor, Kind, Shape, shape_of, three
+from feedline.ops.transforms.vision.image import Factor, Offset, as_array, as_pixels, colour_of, like
 
 Value = Annotated[float, between(0, 255)]
 Paint = Value | Annotated[Sequence[Value], length(3)]
+
+
+@dataclass(slots=True)
+class Patch(Edit):
+    """A rectangle to paint, with a colour or else with standard normal noise from `seed`. It may stick out."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+    value: Any = 0
+    seed: int | None = None
+
+    def code(self, shape: Shape) -> Code | None:
+        return Kind.PAINT, self.top, self.left, self.height, self.width, *three(self.value, shape)
+
+    def _region(self, canvas: Any) -> Any:
+        return canvas[..., max(0, self.top) : self.top + self.height, max(0, self.left) : self.left + self.width, :]
+
+    def _paint(self, shape: tuple[int, ...]) -> np.ndarray:
+        if self.seed is None:
+            return np.array(colour_of(self.value, shape[-1]))
+        return np.random.Generator(np.random.PCG64(self.seed)).standard_normal(shape)
+
+    def paint(self, canvas: np.ndarray) -> None:
+        """Edit an array of (..., height, width, channels). All frames get the same noise."""
+        region = self._region(canvas)
+        region[...] = self._paint(region.shape[-3:]).astype(canvas.dtype)
+
+    def paint_on_torch(self, canvas: Any, dtype: np.dtype, device: TorchDevice) -> None:
+        region = self._region(canvas)
+        paint = self._paint(tuple(region.shape[-3:])).astype(dtype)
+        region.copy_(device.send(paint) if self.seed is not None else device.constant((dtype, paint.tobytes()), paint))
+
+    def general(self, image: Any) -> Any:
+        self.paint(np.atleast_3d(out := image.copy()))
+        return out
 
 
 class _Lent(np.ndarray):
     """The argument of a direct call with `inplace=True`. A pipeline's own values are never edited."""
 
 
-class _Eraser(Retouch):
+class Eraser(Editor):
+    """A transform that paints patches. It takes (height, width, channels) if `is_hwc`, and otherwise channels first."""
+
+    is_hwc = True
+
     def accept(self, value: Any) -> Any:
         value = super().accept(value)
         if not getattr(self, "inplace", False):
@@ -28,14 +72,28 @@ class _Eraser(Retouch):
             raise TypeError(f"{self.name}: inplace=True needs a writable array.")
         return value.view(_Lent)
 
-    @staticmethod
-    def _canvas(image: Any, is_hwc: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The array to return, and a view of it as (height, width, channels)."""
-        out = as_array(image).view(np.ndarray) if isinstance(image, _Lent) else as_array(image).copy()
-        return out, np.atleast_3d(out) if is_hwc or out.ndim == 2 or is_pil(image) else out.transpose(1, 2, 0)
+    @property
+    def only_edits(self) -> bool:  # type: ignore[override]
+        return self.is_hwc
 
-    @staticmethod
-    def _result(image: Any, out: np.ndarray) -> Any:
+    def patches(self, shape: Shape, dtype: np.dtype, rng: Rng) -> list[Patch]:
+        raise NotImplementedError
+
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return self.patches(shape, np.dtype(np.uint8), rng)
+
+    def apply(self, image: Any, rng: Rng) -> Any:
+        def canvas(array: np.ndarray) -> np.ndarray:
+            return (
+                np.atleast_3d(array) if self.is_hwc or array.ndim == 2 or is_pil(image) else np.moveaxis(array, -3, -1)
+            )
+
+        out = as_array(image, stacked=True).view(np.ndarray)
+        if not (patches := self.patches(shape_of(canvas(out)), out.dtype, rng)):
+            return image if is_pil(image) else out
+        out = out if isinstance(image, _Lent) else out.copy()
+        for patch in patches:
+            patch.paint(canvas(out))
         if not is_pil(image):
             return out
         as_pixels(image)  # refuses a mode that an array cannot carry
@@ -43,7 +101,7 @@ class _Eraser(Retouch):
 
 
 @op
-class Erase(_Eraser):
+class Erase(Eraser):
     """Paint a rectangle of a (height, width, channels) image with `value`: one number, or R, G and B.
 
     `inplace` edits the array of a direct call. In a pipeline it makes no difference.
@@ -61,17 +119,15 @@ class Erase(_Eraser):
 
     example: ClassVar[dict[str, Any]] = {"top": 1, "left": 2, "height": 5, "width": 6, "inplace": True}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        out, canvas = self._canvas(image, True)
-        region = canvas[self.top : self.top + self.height, self.left : self.left + self.width]
-        if not region.size:
-            raise ValueError(f"the corner {(self.top, self.left)} lies outside the image of {canvas.shape[:2]}.")
-        region[...] = colour_of(self.value, canvas.shape[2])
-        return self._result(image, out)
+    def patches(self, shape: Shape, dtype: np.dtype, rng: Rng) -> list[Patch]:
+        if self.top >= shape.height or self.left >= shape.width:
+            raise ValueError(f"the corner {(self.top, self.left)} lies outside the image of {shape[:2]}.")
+        height, width = min(self.height, shape.height), min(self.width, shape.width)
+        return [Patch(self.top, self.left, height, width, colour_of(self.value, shape.channels))]
 
 
 @op
-class RandomErasing(_Eraser):
+class RandomErasing(Eraser):
     """With probability `prob`, `Erase` a random rectangle of a (channels, height, width) array, as `ToTensor` gives.
 
     It covers a share `scale` of the area, and its height over its width lies in `ratio`. `value="random"` paints
@@ -89,36 +145,34 @@ class RandomErasing(_Eraser):
     max_attempts: Positive = 10
 
     random: ClassVar[bool] = True
+    is_hwc = False
     sample: ClassVar[str] = "chw"
     example: ClassVar[dict[str, Any]] = {"value": "random"}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
+    def patches(self, shape: Shape, dtype: np.dtype, rng: Rng) -> list[Patch]:
         if rng.random() >= self.prob:
-            return np.asarray(image) if isinstance(image, _Lent) else image
-        out, canvas = self._canvas(image, False)
-        full_height, full_width, channels = canvas.shape
+            return []
+        full_height, full_width, _, channels = shape
         if channels > 4 >= full_width:
-            raise ValueError(f"expected the shape (channels, height, width), got {out.shape}. Put HWC2CHW first.")
-        if self.value == "random" and out.dtype.kind != "f":
-            raise ValueError(f'value="random" needs a float image, got {out.dtype}. Put ToTensor or Normalize first.')
+            found = channels, full_height, full_width
+            raise ValueError(f"expected the shape (channels, height, width), got {found}. Put HWC2CHW first.")
+        if self.value == "random" and dtype.kind != "f":
+            raise ValueError(f'value="random" needs a float image, got {dtype}. Put ToTensor or Normalize first.')
         for _ in range(self.max_attempts):
-            area, ratio = full_height * full_width * rng.uniform(*self.scale), rng.uniform(*self.ratio)
+            area, ratio = full_height * full_width * rng.uniform(*self.scale), self._ratio(rng)
             height, width = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
             if height < full_height and width < full_width:
-                top, left = rng.integer(0, full_height - height), rng.integer(0, full_width - width)
-                region = canvas[top : top + height, left : left + width]
+                box = rng.integer(0, full_height - height), rng.integer(0, full_width - width), height, width
                 noise = self.value == "random"
-                region[...] = rng.numpy().standard_normal(region.shape) if noise else colour_of(self.value, channels)
-                break
-        return self._result(image, out)
+                return [Patch(*box, seed=rng.bits()) if noise else Patch(*box, colour_of(self.value, channels))]
+        return []
 
-
-def span_around(centre: int, size: int) -> slice:
-    return slice(max(0, centre - size // 2), centre - size // 2 + size)
+    def _ratio(self, rng: Rng) -> float:
+        return rng.uniform(*self.ratio)
 
 
 @op
-class CutOut(_Eraser):
+class CutOut(Eraser):
     """Black out `num_patches` squares of side `length` around random pixels. They may stick out of the image.
 
     >>> int(CutOut(1)(np.ones((4, 4, 1))).sum())
@@ -132,10 +186,8 @@ class CutOut(_Eraser):
     random: ClassVar[bool] = True
     example: ClassVar[dict[str, Any]] = {"length": 6, "num_patches": 2}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        out, canvas = self._canvas(image, self.is_hwc)
-        if self.length > min(canvas.shape[:2]):
-            raise ValueError(f"a square of {self.length} is larger than the image of {canvas.shape[:2]}. Check is_hwc.")
-        for _ in range(self.num_patches):
-            canvas[tuple(span_around(rng.integer(0, side - 1), self.length) for side in canvas.shape[:2])] = 0
-        return self._result(image, out)
+    def patches(self, shape: Shape, dtype: np.dtype, rng: Rng) -> list[Patch]:
+        if self.length > min(shape[:2]):
+            raise ValueError(f"a square of {self.length} is larger than the image of {shape[:2]}. Check is_hwc.")
+        corners = [[rng.integer(0, side - 1) - self.length // 2 for side in shape[:2]] for _ in range(self.num_patches)]
+        return [Patch(top, left, self.length, self.length) for top, left in corners]

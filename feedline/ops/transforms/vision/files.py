@@ -16,8 +16,8 @@ from feedline.common.checks import PathLike, between, checked
 from feedline.ops.transform import is_pil
 from feedline.ops.transforms.vision.convert import Grayscale
 from feedline.ops.transforms.vision.decode import Decode, as_pil, load_image
+from feedline.ops.transforms.vision.edit import shape_of
 from feedline.ops.transforms.vision.image import as_pixels
-from feedline.ops.transforms.vision.moves import shape_of
 
 F = TypeVar("F", bound=Callable[..., Any])
 Quality = Annotated[int, between(1, 100, RuntimeError)]
@@ -162,7 +162,7 @@ def _measures(owner: str, image: Any) -> list[int]:
     if not isinstance(image, np.ndarray) and not is_pil(image):
         raise TypeError(f"{owner}: expected a NumPy array or a PIL image, got {type(image).__name__}.")
     with _failing_as(owner):
-        height, width, pil = shape_of(image)
+        height, width, pil, _ = shape_of(image)
     return [height, width, len(image.getbands()) if pil else np.atleast_3d(image).shape[-1]]  # type: ignore[union-attr]
 
 

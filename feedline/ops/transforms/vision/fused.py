@@ -1,186 +1,135 @@
-"""Kernel fusion: a decode and the crops, resize and mirrors after it as one call, with the same pixels."""
+"""Kernel fusion: a decode and the edits after it as one step, with the same pixels."""
 
-import contextlib
-import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from feedline.blocks import columns, memory
+from feedline.blocks import columns
 from feedline.blocks.columns import Column
-from feedline.blocks.keys import Rng
 from feedline.common.errors import Blame
-from feedline.native import _image
-from feedline.ops import meter
-from feedline.ops.steps import FUSION_RULES, Step
-from feedline.ops.transforms.vision.decode import Decode, as_pil, encoded
-from feedline.ops.transforms.vision.image import MOST_PIXELS, ImageOp, Inter, rows_contiguous
-from feedline.ops.transforms.vision.moves import Cut, Geometric, Mirror, Move, Scale, Shape
-from feedline.ops.transforms.vision.trailing import NormalizeToPlanes, normalizing_at
+from feedline.ops.steps import FUSION_RULES, Step, in_steps
+from feedline.ops.transform import Transform
+from feedline.ops.transforms.vision.convert import ToNumpy
+from feedline.ops.transforms.vision.decode import Decode, as_pil
+from feedline.ops.transforms.vision.edit import Editor, is_editing
+from feedline.ops.transforms.vision.image import ImageOp
+from feedline.ops.transforms.vision.kernel import Picture, Recipe, SeekIndex, edited
 
 
-class _Frame:
-    """Moves folded into: a crop, a resize of it, a window of that, and a mirror."""
+class Fusing(ImageOp):
+    """A step that a fusion rule made of the `plain` ones. It takes whole blocks.
 
-    def __init__(self, height: int, width: int) -> None:
-        self.crop = self.window = Cut(0, 0, height, width)
-        self.scale: Scale | None = None
-        self.mirror = False
-        self.rest: list[Move] = []  # left to Pillow
-
-    def add(self, move: Move) -> bool:
-        """Returns False for a move that does not fold."""
-        window = self.window
-        if isinstance(move, Mirror):
-            self.mirror = not self.mirror
-            return True
-        if isinstance(move, Cut):
-            left = window.width - move.left - move.width if self.mirror else move.left
-            self.window = Cut(window.top + move.top, window.left + left, move.height, move.width)
-            return move.inside(window.height, window.width)
-        folds = self.scale is None and not self.mirror and move.inter == Inter.BILINEAR
-        self.crop, self.scale, self.window = window, move, Cut(0, 0, move.height, move.width)
-        return folds and move.height * move.width <= MOST_PIXELS
-
-
-class Fused(ImageOp):
-    """Geometric transforms, each with its number for draws, after a decode or on uint8 arrays.
-
-    A row that the kernel cannot take goes through the plain transforms, which also name any failure. It does not
-    count as random itself, so it gets each row's own key, and derives its members' draws from that.
+    A row that the kernel cannot take goes through the plain steps, which also name any failure. It does not count as
+    random itself, so it gets each row's own key, and derives its members' draws from that.
     """
 
-    def __init__(self, decode: Decode | None, members: Sequence[tuple[Geometric, int]]) -> None:
-        self.decode, self.members = decode, list(members)
-        self.pil = decode is not None and decode.to_pil
-        self.plain: list[tuple[ImageOp, int]] = [(decode, 0), *members] if decode else [*members]
+    def __init__(self, decode: Decode | None, plain: Sequence[Step]) -> None:
+        self.decode, self.plain = decode, [Step(decode), *plain] if decode else list(plain)
+        self.index = SeekIndex.shared() if decode and plain else None
 
     @property
     def name(self) -> str:
-        return "fused[" + "+".join(transform.name for transform, _ in self.plain) + "]"
+        names = [step.transform.name for step in self.plain]
+        return f"fused[{'+'.join(names)}]" if len(names) > 1 else names[0]
 
-    def unfused(self) -> Sequence[ImageOp]:
-        return [transform for transform, _ in self.plain]
+    def unfused(self) -> Sequence[Transform]:
+        return [step.transform for step in self.plain]
 
-    def _frame(self, height: int, width: int, row: int) -> _Frame | None:
-        frame, shape = _Frame(height, width), Shape(height, width, self.pil)
-        for transform, draw in self.members:
-            for move in transform.moves(shape, Rng(row, draw)):
-                shape = shape if isinstance(move, Mirror) else Shape(move.height, move.width, self.pil)
-                # Pillow picks the order of its two passes by version and shape, so only it gives its exact result.
-                if frame.rest or (self.pil and isinstance(move, Scale)):
-                    frame.rest.append(move)
-                elif not frame.add(move):
-                    return None
-        return frame
-
-    def _planned(self, value: Any, row: int) -> tuple[Any, _Frame] | None:
-        """The kernel's input and what to make of it, or None if the kernel cannot take this row."""
-        try:
-            if self.decode is not None:
-                size = self.decode.native_size(value := encoded(value))
-            else:
-                fits = isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim == 3 and value.size
-                size = value.shape[:2] if fits else None
-            return None if size is None or (frame := self._frame(size[0], size[1], row)) is None else (value, frame)
-        except ValueError:
-            return None
-
-    def _shape(self, value: np.ndarray, frame: _Frame) -> tuple[int, int, int]:
-        return frame.window.height, frame.window.width, 3 if self.decode else value.shape[2]
-
-    def _run_kernel(self, value: np.ndarray, frame: _Frame, out: np.ndarray) -> bool:
-        """Returns False for a row that it refuses after all, such as a damaged file."""
-        crop = frame.crop
-        scale = frame.scale or Scale(crop.height, crop.width)
-        arguments = scale[:2], frame.window[:2], frame.mirror, scale.antialias
-        try:
-            if self.decode is None:
-                part = value[crop.top : crop.top + crop.height, crop.left : crop.left + crop.width]
-                _image.resize(rows_contiguous(part), *arguments, out)
-                return True
-            phases = meter.phases()
-            resizing = _image.decode_resize(value, crop, *arguments, out, phases is not None)
-        except ValueError:
-            return False
-        if phases is not None and resizing:
-            phases["resize"] = phases.get("resize", 0.0) + resizing
-        return resizing is not None
+    def native(self, pictures: list[Picture], others: Sequence[Column], rows: list[int]) -> Sequence[Column] | None:
+        """The result for the first column's pictures, and the other columns, of the rows with these keys."""
+        raise NotImplementedError
 
     def apply_block(self, working: Sequence[Column], row_keys: np.ndarray) -> Sequence[Column] | None:
-        """The same pixels, in one array that needs no stacking.
-
-        All the draws come first: between two calls of the kernel, Python would find the CPU's caches cold.
-        """
-        if len(working) > 1 or self.pil:
+        pictures = [Picture(value, self.decode) for value in columns.rows(working[0])]
+        if any(picture.shape is None for picture in pictures):
             return None
-        rows = list(zip(columns.rows(working[0]), row_keys.tolist()))
-        plans, shapes = [], set()
-        for row in rows:
-            plans.append(plan := self._planned(*row))
-            shapes |= {self._shape(*plan)} if plan else set()
-            if len(shapes) > 1:
-                return None
-        if not shapes:
-            return None
-        made = memory.empty((len(rows), *shapes.pop()), np.uint8)
-        for (value, key), plan, out in zip(rows, plans, made):
-            if plan is None or not self._run_kernel(*plan, out):
-                image = self._apply_plain([value], key)
-                if not isinstance(image, np.ndarray) or (image.shape, image.dtype) != (out.shape, out.dtype):
-                    return None
-                out[...] = image
-            meter.row_done()
-        return [made]
+        return self.native(pictures, working[1:], row_keys.tolist())
 
     def apply(self, *args: Any) -> Any:
         *values, rng = args
-        plan = self._planned(values[0], rng.row) if len(values) == 1 else None
-        if plan is None or not self._run_kernel(*plan, out := np.empty(self._shape(*plan), np.uint8)):
-            return self._apply_plain(values, rng.row)
-        if not self.pil:
-            return out
-        with contextlib.suppress(ValueError):
-            return functools.reduce(lambda image, move: move(image), plan[1].rest, as_pil(out))
-        return self._apply_plain(values, rng.row)
-
-    def _apply_plain(self, values: list[Any], row: int) -> Any:
-        for transform, draw in self.plain:
-            try:
-                result = transform.apply(*values, Rng(row, draw))
-            except Exception as error:
-                raise Blame(transform.name) from error
-            values = list(result) if isinstance(result, tuple) else [result]
-        return result
+        try:
+            made = self.apply_block([[value] for value in values], np.array([rng.row], np.uint64))
+        except (ValueError, TypeError, Blame):
+            made = None
+        if made is None:
+            return in_steps(self.plain, values, rng.row)
+        return made[0][0] if len(made) == 1 else tuple(column[0] for column in made)
 
 
-def _run_of(steps: Sequence[Step]) -> list[tuple[Geometric, int]]:
-    """The leading geometric steps that fold: at most one bilinear resize, with no mirror before it."""
-    run: list[tuple[Geometric, int]] = []
-    for transform, draw in steps:
-        if not isinstance(transform, Geometric) or not transform.folds or len(transform.flattened()) > 1:
-            break
-        late = any(earlier.scales or earlier.mirrors for earlier, _ in run)
-        if transform.scales and (late or getattr(transform, "interpolation", Inter.BILINEAR) != Inter.BILINEAR):
-            break
-        run.append((transform, draw))
-    return run
+def finished(made: Column, recipes: Sequence[Recipe], rows: Sequence[int], keeps_pil: bool) -> Column:
+    """The kernel's images after the steps that it left over. Unless `keeps_pil`, it makes no PIL image for nothing."""
+    if not any(recipe.rest or (keeps_pil and recipe.shape.pil) for recipe in recipes):
+        return made
+    images = []
+    for image, recipe, row in zip(made, recipes, rows):
+        image = in_steps(recipe.rest, [as_pil(image) if recipe.shape.pil else image], row)
+        images.append(image if keeps_pil else np.asarray(image))
+    return images
+
+
+def _left_to_pillow(transforms: Sequence[Transform], pil: bool) -> Iterator[Transform]:
+    for transform in transforms:
+        if pil and isinstance(transform, Editor) and transform.uses_pillow:
+            yield transform
+        yield from _left_to_pillow(transform.nested(), pil)
+        pil = transform.gives_pil or (pil and not isinstance(transform, ToNumpy))
+
+
+def pillow_remarks(transforms: Sequence[Transform]) -> list[str]:
+    slow = next(_left_to_pillow(transforms, False), None)
+    advice = "gets a PIL image, so Pillow runs it and what follows, row by row. Put ToNumpy() before it"
+    return [f"{slow.name} {advice}"] if slow else []
+
+
+class Fused(Fusing):
+    """Steps that only edit, after a decode or on uint8 arrays. `keeps_pil` says that a PIL image is of use after it."""
+
+    def __init__(self, decode: Decode | None, members: Sequence[Step], keeps_pil: bool = True) -> None:
+        super().__init__(decode, members)
+        self.members, self.keeps_pil = list(members), keeps_pil
+
+    def remarks(self) -> list[str]:
+        whole = ["Decode makes whole images, as no built-in crop follows it in this map"]
+        return pillow_remarks(self.unfused()) if self.members else whole
+
+    def native(self, pictures: list[Picture], others: Sequence[Column], rows: list[int]) -> Sequence[Column] | None:
+        if others:
+            return None
+        recipes = [Recipe(picture.shape, self.members, row) for picture, row in zip(pictures, rows)]  # type: ignore[arg-type]
+        (made,) = edited(pictures, [recipes], self.index)
+        return [finished(made, recipes, rows, self.keeps_pil)]
+
+
+def editing(steps: Sequence[Step]) -> list[Step]:
+    """The leading steps that only edit."""
+    count = next((index for index, step in enumerate(steps) if not is_editing(step.transform)), len(steps))
+    return list(steps[:count])
+
+
+def wants_pil(later: Sequence[Step]) -> bool:
+    """Whether the next step can tell a PIL image from its array."""
+    return bool(later) and not getattr(later[0].transform, "takes_array", False)
 
 
 def _fuse(steps: Sequence[Step]) -> list[Step]:
     fused, at = [], 0
     while at < len(steps):
-        first = steps[at].transform
-        decode = first if type(first) is Decode else None
-        run = _run_of(steps[at + bool(decode) :])
-        pixels = normalizing_at([step.transform for step in steps[at : at + 2]])
-        if run and (decode or (len(run) > 1 and any(transform.scales for transform, _ in run))):
-            fused.append(Step(Fused(decode, run)))
-            at += len(run) + bool(decode)
-        elif pixels is not None and pixels.planes:
-            fused.append(Step(NormalizeToPlanes(pixels)))
-            at += 2
+        decode = first if type(first := steps[at].transform) is Decode else None
+        at += bool(decode)
+        run = editing(steps[at:])
+        at += len(run)
+        # Some transforms have a fused form of their own, which may take the decode.
+        own = getattr(steps[at].transform, "fused", None) if not run and at < len(steps) else None
+        if (
+            own
+            and type(steps[at].transform).__module__.startswith("feedline.")
+            and (made := own(decode, steps[at].draw))
+        ):
+            fused.append(Step(made))
+            at += 1
+        elif decode or run:
+            fused.append(Step(Fused(decode, run, wants_pil(steps[at:]))))
         else:
             fused.append(steps[at])
             at += 1

@@ -5,20 +5,18 @@ from collections.abc import Sequence
 from dataclasses import field
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
-
 from feedline.blocks.keys import Rng
 from feedline.common.checks import ASCENDING, Positive, Probability, above, at_least, length
+from feedline.ops.steps import Step
 from feedline.ops.transform import Transform, is_pil, op
 from feedline.ops.transforms.vision.decode import Decode
+from feedline.ops.transforms.vision.edit import Shape
 from feedline.ops.transforms.vision.fused import Fused
-from feedline.ops.transforms.vision.image import Inter, Offset, Side, Size, pair
-from feedline.ops.transforms.vision.moves import Cut, Geometric, Mirror, Move, Scale, Shape
+from feedline.ops.transforms.vision.image import Factor, Inter, Offset, Side, Size, pair
+from feedline.ops.transforms.vision.moves import Cut, Geometric, Mirror, Move, Scale
 
 
 class _Resizing(Geometric):
-    scales: ClassVar[bool] = True
-
     def accept(self, value: Any) -> Any:
         if is_pil(value) and getattr(self, "interpolation", None) == Inter.AREA:
             raise TypeError(f"{self.name}: Inter.AREA works on arrays only, and this is a PIL image.")
@@ -34,8 +32,10 @@ def _scale(shape: Shape, size: int | Sequence[int], inter: Inter, antialias: boo
 
 def cut_within(shape: Shape, top: int, left: int, height: int, width: int) -> Cut:
     cut = Cut(top, left, height, width)
-    if not cut.inside(shape.height, shape.width):
-        raise ValueError(f"the crop {tuple(cut)} (top, left, height, width) leaves the image of {shape[:2]}.")
+    if not cut.inside(shape):
+        raise ValueError(
+            f"the crop {top, left, height, width} (top, left, height, width) leaves the image of {shape[:2]}."
+        )
     return cut
 
 
@@ -59,7 +59,7 @@ class Resize(_Resizing):
         if self.antialias and self.interpolation == Inter.NEAREST:
             raise ValueError(f"{self.name}: Inter.NEAREST cannot antialias.")
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         return [_scale(shape, self.size, self.interpolation, self.antialias)]
 
 
@@ -74,13 +74,35 @@ class RandomResize(_Resizing):
     size: Size
 
     random: ClassVar[bool] = True
-    folds: ClassVar[bool] = False
     cost: ClassVar[float] = 5e-4
     example: ClassVar[dict[str, Any]] = {"size": 9}
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         kinds = [Inter.NEAREST, Inter.BILINEAR, Inter.BICUBIC] + [Inter.AREA] * (not shape.pil)
         return [_scale(shape, self.size, rng.choice(kinds))]
+
+
+@op
+class RandomScale(_Resizing):
+    """Resize by a factor drawn from the range `scale`, keeping the aspect ratio. `antialias` is as in `Resize`.
+
+    >>> RandomScale((2, 2))(np.zeros((3, 4, 3), np.uint8)).shape
+    (6, 8, 3)
+    """
+
+    scale: Annotated[Sequence[Annotated[Factor, above(0)]], length(2), ASCENDING] = (0.5, 2.0)
+    interpolation: Inter = Inter.BILINEAR
+    antialias: bool = field(default=False, kw_only=True)
+
+    random: ClassVar[bool] = True
+
+    def validate(self) -> None:
+        Resize(1, self.interpolation, antialias=self.antialias)
+
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        factor = rng.uniform(*self.scale)
+        height, width = max(1, round(shape.height * factor)), max(1, round(shape.width * factor))
+        return [Scale(height, width, self.interpolation, self.antialias)]
 
 
 @op
@@ -96,7 +118,7 @@ class Crop(Geometric):
 
     example: ClassVar[dict[str, Any]] = {"coordinates": (1, 2), "size": 8}
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         return [cut_within(shape, *pair(self.coordinates), *pair(self.size))]
 
 
@@ -117,7 +139,7 @@ class ResizedCrop(_Resizing):
 
     example: ClassVar[dict[str, Any]] = {"top": 1, "left": 2, "height": 12, "width": 15, "size": 8}
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         cut = cut_within(shape, self.top, self.left, self.height, self.width)
         return [cut, Scale(*pair(self.size), self.interpolation)]
 
@@ -134,7 +156,7 @@ class CenterCrop(Geometric):
 
     example: ClassVar[dict[str, Any]] = {"size": 8}
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         height, width = pair(self.size)
         halve = round if shape.pil else math.floor
         return [Cut(halve((shape.height - height) / 2), halve((shape.width - width) / 2), height, width)]
@@ -177,7 +199,7 @@ class RandomResizedCrop(_Resizing):
         width = max(1, min(full_width, round(full_height * self.ratio[1])))
         return Cut((full_height - height) // 2, (full_width - width) // 2, height, width)
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         return [self._cut(shape.height, shape.width, rng), Scale(*pair(self.size), self.interpolation, self.antialias)]
 
 
@@ -189,6 +211,7 @@ class RandomCropDecodeResize(RandomResizedCrop):
     (4, 4, 3)
     """
 
+    only_edits: ClassVar[bool] = False
     sample: ClassVar[str] = "encoded"
 
     def validate(self) -> None:
@@ -205,7 +228,7 @@ class RandomCropDecodeResize(RandomResizedCrop):
         return self._decode.accept(value)
 
     def apply(self, value: Any, rng: Rng) -> Any:
-        return Fused(self._decode, [(self._crop, rng.op)]).apply(value, rng)
+        return Fused(self._decode, [Step(self._crop, rng.op)]).apply(value, rng)
 
 
 @op
@@ -216,9 +239,7 @@ class HorizontalFlip(Geometric):
     [[2, 1]]
     """
 
-    mirrors: ClassVar[bool] = True
-
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
         return [Mirror()]
 
 
@@ -234,15 +255,8 @@ class RandomHorizontalFlip(HorizontalFlip):
 
     random: ClassVar[bool] = True
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
-        return super().moves(shape, rng) if rng.random() < self.prob else []
-
-
-class Upend(Mirror):
-    """Top to bottom."""
-
-    def __call__(self, image: Any) -> Any:
-        return image.transpose(1) if is_pil(image) else np.flip(image, 0 if image.ndim == 2 else -3).copy()
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        return super().edits(shape, rng) if rng.random() < self.prob else []
 
 
 @op
@@ -253,10 +267,8 @@ class VerticalFlip(Geometric):
     [[2], [1]]
     """
 
-    folds: ClassVar[bool] = False
-
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
-        return [Upend()]
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        return [Mirror(vertical=True)]
 
 
 @op
@@ -271,5 +283,5 @@ class RandomVerticalFlip(VerticalFlip):
 
     random: ClassVar[bool] = True
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
-        return super().moves(shape, rng) if rng.random() < self.prob else []
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Move]:
+        return super().edits(shape, rng) if rng.random() < self.prob else []

@@ -41,10 +41,8 @@ class ImageOp(Transform):
 
     cost: ClassVar[float] = 1e-4
 
-    @property
-    def keeps_rgb(self) -> bool:
-        """Whether, given a uint8 RGB image, it always returns one. `Normalize` is deferred only after such steps."""
-        return False
+    def remarks(self) -> list[str]:
+        return [f"{self.name} runs row by row, outside the fused kernel"]
 
     def accept(self, value: Any) -> Any:
         if is_pil(value):
@@ -58,14 +56,6 @@ class ImageOp(Transform):
         if check(self.name, "device_target", device_target, str) != "CPU":
             raise ValueError(f'{self.name}: device_target must be "CPU", got "{device_target}".')
         return self
-
-
-class Retouch(ImageOp):
-    """A transform whose result has its input's form: array or PIL image, dtype and channels."""
-
-    @property
-    def keeps_rgb(self) -> bool:
-        return True
 
 
 def pair(size: int | Sequence[int]) -> tuple[int, int]:

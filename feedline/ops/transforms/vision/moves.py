@@ -1,103 +1,182 @@
-"""Crops, resizes and mirrors as data, so that they can be done one by one or folded into one kernel call."""
+"""The edits that move pixels: crops and borders, resizes and mirrors. Warps are in warps.py."""
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+import enum
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from feedline.blocks.keys import Rng
-from feedline.native import _image
 from feedline.ops.transform import is_pil
 from feedline.ops.transforms.vision import scaling
-from feedline.ops.transforms.vision.image import ImageOp, Inter, as_array, require_small, rows_contiguous
+from feedline.ops.transforms.vision.edit import Code, Edit, Editor, Kind, Shape, shape_of, three
+from feedline.ops.transforms.vision.image import Inter, colour_of, require_small
 
 
-class Shape(NamedTuple):
-    height: int
-    width: int
-    pil: bool = False
+class Border(enum.StrEnum):
+    """What padding holds: a colour, the edge, or a mirror image without the edge (`REFLECT`) or with it.
+
+    >>> Pad((2, 0), padding_mode=Border.REFLECT)(np.array([[1, 2, 3]])).tolist()
+    [[3, 2, 1, 2, 3, 2, 1]]
+    """
+
+    CONSTANT = "constant"
+    EDGE = "edge"
+    REFLECT = "reflect"
+    SYMMETRIC = "symmetric"
 
 
-def shape_of(image: Any) -> Shape:
-    if is_pil(image):
-        return Shape(image.height, image.width, True)
-    shape = as_array(image, stacked=True).shape
-    return Shape(*(shape if len(shape) == 2 else shape[-3:-1]))
+_BORDERS = list(Border)
 
 
-class Cut(NamedTuple):
-    """A crop. What lies outside the image is black."""
+def positions(start: int, count: int, size: int, border: Border) -> np.ndarray:
+    """The pixels that show at `count` places from `start`, along an axis of `size` that has this border."""
+    at = np.arange(start, start + count)
+    if border in (Border.CONSTANT, Border.EDGE) or size == 1:
+        return at.clip(0, size - 1)
+    twice = border == Border.SYMMETRIC
+    period = 2 * size - 2 + 2 * twice
+    return np.minimum(at % period, period - twice - at % period)
+
+
+class Move(Edit):
+    """An edit that masks, boxes and keypoints follow. A point's (0, 0) is the top left corner of the first pixel."""
+
+    __slots__ = ()
+
+    def for_mask(self, fill: int) -> "Move":
+        """The same move with no interpolation, and with `fill` where the image gets a colour."""
+        return self
+
+    def moved(self, points: np.ndarray, shape: Shape) -> np.ndarray:
+        """Where some points (..., 2), each (x, y), land."""
+        raise NotImplementedError
+
+
+@dataclass(slots=True)
+class Cut(Move):
+    """A crop, which shows a border where it leaves the image."""
 
     top: int
     left: int
     height: int
     width: int
+    border: Border = Border.CONSTANT
+    fill: Any = 0
 
-    def inside(self, height: int, width: int) -> bool:
-        return 0 <= self.top <= height - self.height and 0 <= self.left <= width - self.width
+    def inside(self, shape: Shape) -> bool:
+        return 0 <= self.top <= shape.height - self.height and 0 <= self.left <= shape.width - self.width
+
+    def after(self, shape: Shape) -> Shape:
+        return shape.sized(self.height, self.width)
+
+    def code(self, shape: Shape) -> Code | None:
+        box = Kind.CUT, self.top, self.left, self.height, self.width
+        if self.inside(shape):
+            return box
+        require_small(self.height, self.width)
+        if self.border != Border.CONSTANT:
+            return *box, _BORDERS.index(self.border)
+        return *box, 0, *three(self.fill, shape)
 
     def __call__(self, image: Any) -> Any:
-        top, left, height, width = self
-        require_small(height, width)
-        if is_pil(image):
-            return image.crop((left, top, left + width, top + height))
-        full = shape_of(image)
-        rest = () if image.ndim == 2 else (slice(None),)
-        if not self.inside(full.height, full.width):
-            rows = max(0, -top), max(0, top + height - full.height)
-            columns = max(0, -left), max(0, left + width - full.width)
-            image = np.pad(image, [(0, 0)] * (image.ndim - 3) + [rows, columns] + [(0, 0)] * len(rest))
-            top, left = max(0, top), max(0, left)
-        part = image[(..., slice(top, top + height), slice(left, left + width), *rest)]
+        if is_pil(image) or not self.inside(shape_of(image)):
+            return Move.__call__(self, image)
+        rows, columns = slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
+        part = image[rows, columns] if image.ndim == 2 else image[..., rows, columns, :]
         return part if 2 * part.size > image.size else part.copy()  # a view would keep the whole image in memory
 
+    def general(self, image: Any) -> Any:
+        shape = shape_of(image)
+        require_small(self.height, self.width)
+        if is_pil(image):
+            out = image.crop((self.left, self.top, self.left + self.width, self.top + self.height))
+            if not self.inside(shape):
+                out.frombytes(self(np.asarray(image)).tobytes(), "raw", "1;8" if image.mode == "1" else image.mode)
+            return out
+        if self.border != Border.CONSTANT:
+            rows = image.take(positions(self.top, self.height, shape.height, self.border), 0)
+            return rows.take(positions(self.left, self.width, shape.width, self.border), 1)
+        out = np.empty((self.height, self.width, *image.shape[2:]), image.dtype)
+        colour = np.array(colour_of(self.fill, shape.channels)).astype(image.dtype)
+        out.reshape(self.height, -1)[...] = np.tile(colour, self.width)
+        top, left = max(0, self.top), max(0, self.left)
+        part = image[top : max(0, self.top + self.height), left : max(0, self.left + self.width)]
+        out[top - self.top :, left - self.left :][: part.shape[0], : part.shape[1]] = part
+        return out
 
-class Scale(NamedTuple):
+    def for_mask(self, fill: int) -> Move:
+        return replace(self, fill=fill)
+
+    def moved(self, points: np.ndarray, shape: Shape) -> np.ndarray:
+        return points - np.array([self.left, self.top])
+
+
+@dataclass(slots=True)
+class Scale(Move):
     height: int
     width: int
     inter: Inter = Inter.BILINEAR
     antialias: bool = False
 
-    def __call__(self, image: Any) -> Any:
+    def after(self, shape: Shape) -> Shape:
+        return shape.sized(self.height, self.width)
+
+    def code(self, shape: Shape) -> Code | None:
+        require_small(self.height, self.width)
+        way = scaling.native_way(shape, self.height, self.width, self.inter, self.antialias)
+        return way and (Kind.SCALE, self.height, self.width, *way)
+
+    def general(self, image: Any) -> Any:
         return scaling.resize(image, (self.height, self.width), self.inter, self.antialias)
 
+    def for_mask(self, fill: int) -> Move:
+        return _Pick(self.height, self.width)
 
-class Mirror(NamedTuple):
-    """Left to right."""
-
-    def __call__(self, image: Any) -> Any:
-        if is_pil(image):
-            return image.transpose(0)
-        if image.dtype != np.uint8 or image.ndim > 3 or image[0, 0].size > 64:
-            return np.ascontiguousarray(np.flip(image, 1 if image.ndim == 2 else -2))
-        out = np.empty(image.shape, np.uint8)
-        _image.flip(rows_contiguous(image), out)
-        return out
+    def moved(self, points: np.ndarray, shape: Shape) -> np.ndarray:
+        return points * np.array([self.width / shape.width, self.height / shape.height])
 
 
-Move = Cut | Scale | Mirror
+class _Pick(Scale):
+    """Takes the pixel under each new pixel's centre. `Inter.NEAREST` would shift a mask by half a pixel."""
+
+    __slots__ = ()
+
+    def code(self, shape: Shape) -> Code | None:
+        return Kind.SCALE, self.height, self.width, scaling.Way.CENTRE
+
+    def general(self, image: Any) -> Any:
+        for axis, count in enumerate((self.height, self.width)):
+            step = image.shape[axis] / count
+            centres = np.cumsum([step / 2] + [step] * (count - 1))  # rounded as in the kernel, and in Pillow
+            image = image.take(np.minimum(centres.astype(int), image.shape[axis] - 1), axis)
+        return image
 
 
-class Geometric(ImageOp):
-    """A transform that only says how to crop, resize and mirror. Runs of them fuse, with a `Decode` before them."""
+@dataclass(slots=True)
+class Mirror(Move):
+    """Left to right, or top to bottom if `vertical`."""
 
-    scales: ClassVar[bool] = False  # whether its moves may hold a `Scale`, of which there may be one
-    mirrors: ClassVar[bool] = False
-    folds: ClassVar[bool] = True  # whether the fused kernel knows its moves
+    vertical: bool = False
 
-    @property
-    def keeps_rgb(self) -> bool:
-        return True
+    def code(self, shape: Shape) -> Code | None:
+        return (Kind.UPEND if self.vertical else Kind.MIRROR,)
 
-    def moves(self, shape: Shape, rng: Rng) -> Sequence[Move]:
-        raise NotImplementedError
+    def general(self, image: Any) -> Any:
+        return image.transpose(int(self.vertical)) if is_pil(image) else np.flip(image, 1 - self.vertical).copy()
+
+    def moved(self, points: np.ndarray, shape: Shape) -> np.ndarray:
+        return np.where([not self.vertical, self.vertical], np.array([shape.width, shape.height]) - points, points)
+
+
+class Geometric(Editor):
+    """A transform whose edits are all moves."""
 
     def apply(self, *args: Any) -> Any:
-        """Several images, such as a photograph and its mask, move alike."""
+        """Several images, such as a stereo pair, move alike."""
         *images, rng = args
         shapes = [shape_of(image) for image in images]
         if any(shape[:2] != shapes[0][:2] for shape in shapes):
             raise ValueError(f"the images differ in size: {[shape[:2] for shape in shapes]}.")
-        for move in self.moves(shapes[0], rng):
+        for move in self.edits(shapes[0], rng):
             images = [move(image) for image in images]
         return images[0] if len(images) == 1 else tuple(images)

@@ -128,18 +128,18 @@ class LinearTransformation(ImageOp):
 
 @op
 class HWC2CHW(ImageOp):
-    """Move the channels to the front. An image without a channel axis stays as it is.
+    """Move the channels to the front, of each frame in a clip. An image without a channel axis stays as it is.
 
     >>> HWC2CHW()(np.zeros((4, 5, 3))).shape
     (3, 4, 5)
     """
 
     def apply(self, image: Any, rng: Rng) -> np.ndarray:
-        image = as_array(image)
+        image = as_array(image, stacked=True)
         if image.ndim == 2:
             return image
-        if image.itemsize not in (1, 4) or image.shape[2] > 64:
-            return np.ascontiguousarray(image.transpose(2, 0, 1))
+        if image.itemsize not in (1, 4) or image.ndim > 3:
+            return np.ascontiguousarray(np.moveaxis(image, -1, -3))
         out = np.empty((image.shape[2], *image.shape[:2]), image.dtype)
         _image.to_planes(np.ascontiguousarray(image), out)
         return out

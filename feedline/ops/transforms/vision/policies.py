@@ -2,15 +2,19 @@
 
 import enum
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from feedline.blocks.keys import Rng
 from feedline.common.checks import NOT_EMPTY, Positive, Probability, at_least
 from feedline.ops.transform import Transform, as_transform, op
-from feedline.ops.transforms.vision import colour, filters, tones, warps
-from feedline.ops.transforms.vision.image import Fill, ImageOp, Inter, Offset, Retouch
-from feedline.ops.transforms.vision.moves import shape_of
+from feedline.ops.transforms.general.compose import Chooser
+from feedline.ops.transforms.vision import colour, tones, warps
+from feedline.ops.transforms.vision.colour import Brightness, Contrast, Enhancer, Saturation
+from feedline.ops.transforms.vision.edit import Edit, Shape
+from feedline.ops.transforms.vision.filters import Sharpness
+from feedline.ops.transforms.vision.image import Fill, ImageOp, Inter, Offset
+from feedline.ops.transforms.vision.moves import Cut
 from feedline.ops.transforms.vision.warps import WarpInter
 
 Bins = Annotated[int, at_least(2)]
@@ -77,18 +81,7 @@ _LEARNED = {
     """,
 }
 
-_ENHANCE = {
-    "Brightness": colour.brightness,
-    "Color": colour.saturation,
-    "Contrast": colour.contrast,
-    "Sharpness": filters.sharpness,
-}
-_PLAIN: dict[str, Callable[[Any], Any]] = {
-    "Identity": lambda image: image,
-    "AutoContrast": tones.auto_contrast,
-    "Equalize": tones.equalize,
-    "Invert": tones.invert,
-}
+_ENHANCE = {"Brightness": Brightness, "Color": Saturation, "Contrast": Contrast, "Sharpness": Sharpness}
 _GEOMETRIC = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
 _CHANGES = (*_GEOMETRIC, *_ENHANCE, "Posterize", "Solarize", "Identity", "AutoContrast", "Equalize")
 
@@ -103,7 +96,7 @@ class _Reach(NamedTuple):
     pixels: int | None = None  # None is 150 of every 331
 
 
-class _Policy(Retouch):
+class _Policy(Enhancer):
     random: ClassVar[bool] = True
     cost: ClassVar[float] = 3e-4
     reach: ClassVar[_Reach] = _Reach()
@@ -112,31 +105,33 @@ class _Policy(Retouch):
         """The changes to make, each with its strength from 0 to 1."""
         raise NotImplementedError
 
-    def _change(self, image: Any, name: str, strength: float, sign: int) -> Any:
+    def _change(self, shape: Shape, name: str, strength: float, sign: int) -> Edit:
         reach, amount = self.reach, sign * strength
-        if name in _PLAIN:
-            return _PLAIN[name](image)
         if name in _ENHANCE:
-            return _ENHANCE[name](image, 1 + reach.enhance * amount)
+            return _ENHANCE[name](1 + reach.enhance * amount)
         if name == "Posterize":
-            return tones.posterize(image, 8 - round(reach.bits * strength))
-        if name == "Solarize":
-            return tones.solarize(image, round(255 * (1 - strength), 6))
+            return tones.Posterized(8 - round(reach.bits * strength))
+        if name in ("Solarize", "Invert"):
+            return tones.Inverted(round(255 * (1 - strength), 6) if name == "Solarize" else 0, 255)
+        if name in ("AutoContrast", "Equalize"):
+            return tones.Stretched() if name == "AutoContrast" else tones.Equalized(shape.pil)
         inter, fill = self.interpolation, self.fill_value  # type: ignore[attr-defined]
         if name == "Rotate":
-            return warps.rotate(image, reach.degrees * amount, inter, fill)
+            return warps.rotation(shape, reach.degrees * amount, inter, fill)
         axis, along = "XY".index(name[-1]), [0.0, 0.0]
         if name.startswith("Shear"):
             along[axis] = math.degrees(math.atan(reach.shear * amount))
-            return warps.affine(image, inter, fill, shear=along)
-        along[axis] = int((reach.pixels or 150 / 331 * shape_of(image)[1 - axis]) * amount)
-        return warps.affine(image, Inter.NEAREST, fill, shift=along)  # whole pixels need no interpolation
+            return warps.affine(shape, inter, fill, shear=along)
+        back = -int((reach.pixels or 150 / 331 * shape[1 - axis]) * amount)
+        return Cut(back * axis, back * (1 - axis), shape.height, shape.width, fill=fill)
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        tones.as_bytes(image, 1, 3)  # a wrong image fails whatever is drawn
-        for name, strength in self._draw(rng):
-            image = self._change(image, name, strength, rng.choice((1, -1)))
-        return image
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        changes = [(name, strength, rng.choice((1, -1))) for name, strength in self._draw(rng)]
+        return [self._change(shape, *change) for change in changes if change[0] != "Identity"]
+
+    def apply(self, *args: Any) -> Any:
+        tones.as_bytes(args[0][0] if getattr(args[0], "ndim", 0) == 4 else args[0], 1, 3)  # whatever is drawn
+        return super().apply(*args)
 
 
 @op
@@ -207,27 +202,18 @@ class AutoAugment(_Policy):
         return [(name, int(level) / 9) for name, prob, level in rng.choice(self._pairs) if rng.random() < float(prob)]
 
 
-class _Chooser(ImageOp):
+class _Chooser(ImageOp, Chooser):
     """Applies some of the user's transforms in turn."""
 
     random: ClassVar[bool] = True
     cost: ClassVar[float] = 3e-4
 
-    @property
-    def keeps_rgb(self) -> bool:
-        return all(getattr(inner, "keeps_rgb", False) for inner in self.nested())
-
     def _draw(self, rng: Rng) -> Sequence[tuple[Transform, float]]:
         """Transforms, each with the probability that it is applied."""
         raise NotImplementedError
 
-    def apply(self, *args: Any) -> Any:
-        row, rng = args[:-1], args[-1]
-        for transform, prob in self._draw(rng):
-            if rng.random() < prob:
-                result = transform.apply(*row, rng.child())
-                row = result if isinstance(result, tuple) else (result,)
-        return row if len(row) > 1 else row[0]
+    def chosen(self, rng: Rng) -> Iterator[Transform]:
+        return (transform for transform, prob in self._draw(rng) if rng.random() < prob)
 
 
 @op

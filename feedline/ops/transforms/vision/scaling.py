@@ -1,16 +1,49 @@
 """Resizing an image by each kind of interpolation."""
 
+import enum
+import functools
 from typing import Any
 
 import numpy as np
 
-from feedline.native import _augment, _image
+from feedline.native import _image
 from feedline.ops.transform import is_pil
-from feedline.ops.transforms.vision.image import Inter, as_array, as_pixels, require_small, rows_contiguous, saturated
+from feedline.ops.transforms.vision.edit import Shape
+from feedline.ops.transforms.vision.image import Inter, as_pixels, require_small, rows_contiguous, saturated
 
 Taps = tuple[np.ndarray, np.ndarray]
 
 _PILLOW = {Inter.NEAREST: 0, Inter.ANTIALIAS: 1, Inter.BILINEAR: 2, Inter.BICUBIC: 3, Inter.PILCUBIC: 3}
+
+
+class Way(enum.IntEnum):
+    """The kernel's interpolations, as native/image/taps.h lists them."""
+
+    NEAREST, LINEAR, CUBIC, AREA, CENTRE, FINE_LINEAR, FINE_CUBIC, LANCZOS = range(8)
+
+
+_OPENCVS = {Inter.NEAREST: Way.NEAREST, Inter.BILINEAR: Way.LINEAR, Inter.BICUBIC: Way.CUBIC, Inter.AREA: Way.AREA}
+_PILLOWS = {0: Way.CENTRE, 1: Way.LANCZOS, 2: Way.FINE_LINEAR, 3: Way.FINE_CUBIC}
+_TALLEST = 100  # times its width. Some versions of Pillow resize a taller image in two steps
+
+
+@functools.cache
+def _pillow_may_go_down_first() -> bool:
+    """Pillow rounds between its two passes, so their order shows. Later versions choose it by the sizes."""
+    from PIL import Image
+
+    image = Image.frombytes("L", (9, 40), bytes(index * index % 251 for index in range(360)))
+    return image.resize((8, 8)) != image.resize((8, 40)).resize((8, 8))
+
+
+def native_way(shape: Shape, height: int, width: int, inter: Inter, antialias: bool) -> tuple[Way, bool] | None:
+    """How the kernel gives what `resize` does for a uint8 image, and whether it goes down first. None if it cannot."""
+    if not shape.pil and inter in _OPENCVS and not (antialias and inter == Inter.BICUBIC):
+        return Way.FINE_LINEAR if antialias and inter == Inter.BILINEAR else _OPENCVS[inter], False
+    if inter not in _PILLOW or shape.height > _TALLEST * shape.width:
+        return None
+    down_first = shape.height - height > max(0, 2 * (shape.width - width)) and _pillow_may_go_down_first()
+    return _PILLOWS[_PILLOW[inter]], down_first
 
 
 def _taps(size: int, to_size: int, inter: Inter, antialias: bool, shrinking: bool) -> Taps:
@@ -41,7 +74,7 @@ def filtered(image: np.ndarray, rows: Taps, columns: Taps) -> np.ndarray:
     if image.dtype in (np.uint8, np.float32):
         out = np.empty((len(rows[0]), len(columns[0]), *image.shape[2:]), image.dtype)
         down, across = ((at.astype(np.int32, "C"), weights.astype(np.float32, "C")) for at, weights in (rows, columns))
-        _augment.resample(as_pixels(image), *down, *across, np.atleast_3d(out))
+        _image.resample(as_pixels(image), *down, *across, np.atleast_3d(out))
         return out
     result: Any = image
     for axis, (source, weights) in enumerate((rows, columns)):
@@ -57,14 +90,6 @@ def resize(image: Any, size: tuple[int, int], inter: Inter, antialias: bool = Fa
         if inter not in _PILLOW:
             raise TypeError(f"Inter.{inter.name} works on arrays only, and this is a PIL image.")
         return image.resize(size[::-1], _PILLOW[inter])
-    image = as_array(image, stacked=True)
-    if image.ndim > 3:
-        return np.stack([resize(one, size, inter, antialias) for one in image])
-    if inter == Inter.BILINEAR and image.dtype == np.uint8 and image[0, 0].size <= 64:
-        source = rows_contiguous(image)
-        out = np.empty((*size, source.shape[2]), np.uint8)
-        _image.resize(source, size, (0, 0), False, antialias, out)
-        return out.reshape(size + image.shape[2:])
     if inter == Inter.NEAREST:
         rows, columns = (
             np.minimum((np.arange(n) * (1 / (n / m))).astype(int), m - 1) for n, m in zip(size, image.shape)

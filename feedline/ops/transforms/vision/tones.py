@@ -1,6 +1,9 @@
 """Transforms that map each channel's levels through a table."""
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -8,11 +11,9 @@ import numpy as np
 from feedline.blocks import values
 from feedline.blocks.keys import Rng
 from feedline.common.checks import ASCENDING, Probability, Rule, between, length
-from feedline.native import _augment
 from feedline.ops.transform import is_pil, op
-from feedline.ops.transforms.vision.image import Factor, Level, Retouch, as_array, as_pixels, like, pair, saturated
-
-_LEVELS = np.arange(256)
+from feedline.ops.transforms.vision.edit import MOST_CHANNELS, Code, Edit, Editor, Kind, Shape
+from feedline.ops.transforms.vision.image import Factor, Level, as_array, as_pixels, like, pair, saturated
 
 Threshold = Annotated[float, between(0, 255)]
 Bits = Annotated[int, between(1, 8)]
@@ -27,69 +28,99 @@ def as_bytes(image: Any, *channels: int) -> np.ndarray:
     return pixels
 
 
-def _looked_up(image: Any, pixels: np.ndarray, tables: np.ndarray) -> Any:
-    full = np.empty((pixels.shape[2], 256), np.uint8)
-    full[:] = tables
-    _augment.look_up(pixels, full, out := np.empty_like(pixels))
-    return like(image, out)
+class _OfBytes(Edit):
+    """An edit of uint8 images alone."""
+
+    __slots__ = ()
+    channels: ClassVar[tuple[int, ...]] = (1, 3)
+
+    def general(self, image: Any) -> Any:
+        pixels = as_bytes(image, *self.channels)
+        parts = [pixels[:, :, start : start + MOST_CHANNELS] for start in range(0, pixels.shape[2], MOST_CHANNELS)]
+        return like(image, np.dstack([self(part) for part in parts]))
 
 
-def _by_histogram(image: Any, table: Callable[[np.ndarray], np.ndarray]) -> Any:
-    pixels = as_bytes(image, 1, 3)
-    _augment.histogram(pixels, counts := np.empty((pixels.shape[2], 256), np.int64))
-    return _looked_up(image, pixels, np.clip([table(channel) for channel in counts], 0, 255))
+@dataclass(slots=True)
+class Posterized(_OfBytes):
+    bits: int
+
+    channels = ()
+
+    def code(self, shape: Shape) -> Code | None:
+        return Kind.POSTERIZE, self.bits
 
 
-def invert(image: Any) -> Any:
-    pixels = as_pixels(image, 1, 3)
-    return like(image, np.subtract(255, pixels, dtype=pixels.dtype))
+@dataclass(slots=True)
+class Stretched(_OfBytes):
+    cutoff: float = 0
+    ignore: Sequence[int] = ()
+
+    def code(self, shape: Shape) -> Code | None:
+        return (Kind.AUTO_CONTRAST, self.cutoff, bytes(self.ignore)) if shape.channels in self.channels else None
 
 
-def posterize(image: Any, bits: int) -> Any:
-    return like(image, as_bytes(image) & (0xFF00 >> bits & 0xFF))
+@dataclass(slots=True)
+class Equalized(_OfBytes):
+    as_pillow: bool
+
+    def code(self, shape: Shape) -> Code | None:
+        return (Kind.EQUALIZE, self.as_pillow) if shape.channels in self.channels else None
 
 
-def solarize(image: Any, low: float, high: float = 255) -> Any:
-    pixels = as_pixels(image, 1, 3)
-    levels = _LEVELS if pixels.dtype == np.uint8 else pixels
-    result = np.where((levels >= low) & (levels <= high), 255 - levels, levels)
-    return _looked_up(image, pixels, result) if pixels.dtype == np.uint8 else like(image, result)
+@dataclass(slots=True)
+class Inverted(Edit):
+    """The values from `low` to `high`, or all."""
 
+    low: float = -math.inf
+    high: float = math.inf
 
-def auto_contrast(image: Any, cutoff: float = 0, ignore: Sequence[int] = ()) -> Any:
-    def stretched(counts: np.ndarray) -> np.ndarray:
-        counts[list(ignore)] = 0
-        total = counts.sum()
-        cut = int(total * cutoff // 100)
-        low, high = counts.cumsum().searchsorted([cut + 1, total - cut])
-        return _LEVELS * (255 / (high - low)) - low * (255 / (high - low)) if low < high else _LEVELS
+    def code(self, shape: Shape) -> Code | None:
+        low, high = math.ceil(max(self.low, 0)), math.floor(min(self.high, 255))
+        return (Kind.SOLARIZE, low, high) if shape.channels in (1, 3) else None
 
-    return _by_histogram(image, stretched)
-
-
-def equalize(image: Any) -> Any:
-    def flattened(counts: np.ndarray) -> np.ndarray:
-        below, used = counts.cumsum(), counts[counts > 0]
+    def general(self, image: Any) -> Any:
         if is_pil(image):
-            step = (below[-1] - used[-1]) // 255
-            return (below - counts + step // 2) // step if step else _LEVELS
-        if len(used) == 1:
-            return _LEVELS
-        return np.rint((below - used[0]).astype(np.float32) * (np.float32(255) / np.float32(below[-1] - used[0])))
+            return self.through_array(image, 1, 3)
+        pixels = as_pixels(image, 1, 3)
+        if self.high == math.inf:
+            return like(image, np.subtract(255, pixels, dtype=pixels.dtype))
+        return like(image, np.where((pixels >= self.low) & (pixels <= self.high), 255 - pixels, pixels))
 
-    return _by_histogram(image, flattened)
+
+@dataclass
+class Gamma(Edit):
+    gamma: float
+    gain: float
+
+    def _curve(self, shares: np.ndarray) -> np.ndarray:
+        return self.gain * np.maximum(shares, 0) ** self.gamma
+
+    @functools.cached_property
+    def table(self) -> np.ndarray:
+        return np.clip(self._curve(np.arange(256) / 255) * 255.999, 0, 255).astype(np.uint8)
+
+    def code(self, shape: Shape) -> Code | None:
+        return Kind.TABLE, self.table.tobytes()
+
+    def general(self, image: Any) -> Any:
+        if is_pil(image):
+            return self.through_array(image, 1, 3)
+        if image.dtype == np.uint8:
+            return self.table[image]
+        white = np.iinfo(image.dtype).max if image.dtype.kind in "iu" else 1
+        return saturated(self._curve(image / white) * white, image.dtype)
 
 
 @op
-class Invert(Retouch):
+class Invert(Editor):
     """`255 - image`.
 
     >>> Invert()(np.array([[0, 200]], np.uint8)).tolist()
     [[255, 55]]
     """
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return invert(image)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Inverted()]
 
 
 @op
@@ -104,12 +135,12 @@ class RandomInvert(Invert):
 
     random: ClassVar[bool] = True
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return invert(image) if rng.random() < self.prob else image
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Inverted()] if rng.random() < self.prob else []
 
 
 @op
-class Posterize(Retouch):
+class Posterize(Editor):
     """Keep the highest `bits` bits of a uint8 image.
 
     >>> Posterize(2)(np.array([[63, 200]], np.uint8)).tolist()
@@ -120,12 +151,12 @@ class Posterize(Retouch):
 
     example: ClassVar[dict[str, Any]] = {"bits": 3}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return posterize(image, self.bits)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Posterized(self.bits)]
 
 
 @op
-class RandomPosterize(Retouch):
+class RandomPosterize(Editor):
     """`Posterize` to a number of bits drawn from the range `bits`, both ends included.
 
     >>> RandomPosterize((2, 2))(np.array([[63, 200]], np.uint8)).tolist()
@@ -137,12 +168,12 @@ class RandomPosterize(Retouch):
     random: ClassVar[bool] = True
     example: ClassVar[dict[str, Any]] = {"bits": (1, 8)}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return posterize(image, rng.integer(*pair(self.bits)))
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Posterized(rng.integer(*pair(self.bits)))]
 
 
 @op
-class Solarize(Retouch):
+class Solarize(Editor):
     """Invert the values in the range `threshold`. One number, or the same one twice, means from there up to 255.
 
     >>> Solarize(100)(np.array([[99, 100, 200]], np.uint8)).tolist()
@@ -156,9 +187,9 @@ class Solarize(Retouch):
     def _range(self, low: Any, high: Any, rng: Rng) -> Sequence[float]:
         return low, high
 
-    def apply(self, image: Any, rng: Rng) -> Any:
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
         low, high = self.threshold if isinstance(self.threshold, Sequence) else (self.threshold, 255)
-        return solarize(image, low) if low == high else solarize(image, *self._range(low, high, rng))
+        return [Inverted(low, 255) if low == high else Inverted(*self._range(low, high, rng))]
 
 
 @op
@@ -178,7 +209,7 @@ class RandomSolarize(Solarize):
 
 
 @op
-class AutoContrast(Retouch):
+class AutoContrast(Editor):
     """Stretch each channel of a uint8 image to run from 0 to 255.
 
     The darkest and the lightest `cutoff` percent of the pixels do not count, nor do the values in `ignore`.
@@ -190,8 +221,8 @@ class AutoContrast(Retouch):
     cutoff: Annotated[float, Rule(lambda x: 0 <= x < 50, "be at least 0 and below 50")] = 0.0
     ignore: Level | Sequence[Level] | None = None
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return auto_contrast(image, self.cutoff, [self.ignore] if isinstance(self.ignore, int) else self.ignore or ())
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Stretched(self.cutoff, [self.ignore] if isinstance(self.ignore, int) else list(self.ignore or ()))]
 
 
 @op
@@ -206,20 +237,20 @@ class RandomAutoContrast(AutoContrast):
 
     random: ClassVar[bool] = True
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return super().apply(image, rng) if rng.random() < self.prob else image
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return super().edits(shape, rng) if rng.random() < self.prob else []
 
 
 @op
-class Equalize(Retouch):
+class Equalize(Editor):
     """Flatten the histogram of each channel of a uint8 image.
 
     >>> Equalize()(np.array([[10, 11, 12, 90]], np.uint8)).tolist()
     [[0, 85, 170, 255]]
     """
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return equalize(image)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Equalized(shape.pil)]
 
 
 @op
@@ -234,12 +265,12 @@ class RandomEqualize(Equalize):
 
     random: ClassVar[bool] = True
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return equalize(image) if rng.random() < self.prob else image
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Equalized(shape.pil)] if rng.random() < self.prob else []
 
 
 @op
-class AdjustGamma(Retouch):
+class AdjustGamma(Editor):
     """`gain * image ** gamma`, where white is 1: that is 255 in a uint8 image, and 1.0 in a float one.
 
     >>> AdjustGamma(2)(np.array([[0, 128, 255]], np.uint8)).tolist()
@@ -251,13 +282,8 @@ class AdjustGamma(Retouch):
 
     example: ClassVar[dict[str, Any]] = {"gamma": 0.7}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        array = as_pixels(image, 1, 3) if is_pil(image) else as_array(image, stacked=True)
-        white = np.iinfo(array.dtype).max if array.dtype.kind in "iu" else 1
-        curve = self.gain * np.maximum((_LEVELS if white == 255 else array) / white, 0) ** self.gamma
-        if white != 255:
-            result = saturated(curve * white, array.dtype)
-        else:
-            flat = np.ascontiguousarray(array).reshape(len(array), -1, 1)
-            result = _looked_up(flat, flat, np.clip(curve * 255.999, 0, 255)).reshape(array.shape)
-        return like(image, result) if is_pil(image) else result
+    def validate(self) -> None:
+        self._edit = Gamma(self.gamma, self.gain)
+
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [self._edit]

@@ -1,142 +1,236 @@
-"""A trailing `Normalize`, with or without `HWC2CHW`, as one pass: in the tail, or as a step of a map."""
+"""The usual ending of an image chain as one pass over uint8 pixels: in the tail, or as a step of a map.
 
-import functools
-from collections.abc import Sequence
-from typing import Any
+An ending is steps that treat each level of each channel on its own or put the channels first, such as `ToTensor` and
+`Normalize`, and then any erasing. The first kind become a table of 256 results for each channel. The plain transforms
+compute that table, so the values are theirs.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.blocks import values
+from feedline.blocks import columns, memory, values
+from feedline.blocks.columns import Column
+from feedline.blocks.deferred import Stacked, Value, made
 from feedline.blocks.keys import Rng
 from feedline.common.errors import Blame
 from feedline.native import _image
-from feedline.ops.steps import TAIL_RULES, Step, TailRule
-from feedline.ops.tail import Form, TailOp, TorchDevice
-from feedline.ops.transform import Transform
-from feedline.ops.transforms.vision.decode import Decode
-from feedline.ops.transforms.vision.image import ImageOp, as_array, rows_contiguous
-from feedline.ops.transforms.vision.normalize import HWC2CHW, Normalize
+from feedline.ops.steps import FUSION_RULES, TAIL_RULES, Split, Step, TailRule, in_steps
+from feedline.ops.tail import Offloadable, TailOp, TorchDevice
+from feedline.ops.transform import Transform, is_pil
+from feedline.ops.transforms.general.elements import TypeCast
+from feedline.ops.transforms.vision.convert import ToTensor, ToType
+from feedline.ops.transforms.vision.edit import Shape
+from feedline.ops.transforms.vision.erasing import Eraser, Patch
+from feedline.ops.transforms.vision.image import ImageOp, rows_contiguous
+from feedline.ops.transforms.vision.normalize import HWC2CHW, Normalize, Rescale
+
+_WIDENING = (ToTensor, Normalize, Rescale)
+_BY_LEVEL = (*_WIDENING, HWC2CHW, TypeCast, ToType)
+_WORTH_DEFERRING = 16 << 10  # values. Smaller images are cheaper as one array for all of a block's rows
+_MOST_CHANNELS = 4
 
 
-class NormalizePixels(TailOp):
-    """`(image - mean) / std` from uint8 to float32, and then the channels first if `planes`."""
+class Levels(NamedTuple):
+    """What each channel's 256 levels become, and whether the channels come first."""
 
-    def __init__(self, normalize: Normalize, planes: bool, offload: bool = False) -> None:
-        self.normalize, self.planes, self.offload = normalize, planes, offload
+    table: np.ndarray
+    planes: bool
+
+    def shape(self, pixels: tuple[int, ...]) -> tuple[int, ...]:
+        return (*pixels[:-3], pixels[-1], *pixels[-3:-1]) if self.planes else pixels
+
+    def canvas(self, out: Any) -> Any:
+        """A result with its channels last."""
+        return out.swapaxes(-3, -1).swapaxes(-3, -2) if self.planes else out
+
+    def into(self, pixels: np.ndarray, out: np.ndarray) -> None:
+        if pixels.ndim == 3:
+            return _image.expand(rows_contiguous(pixels), self.table, self.planes, out)
+        for frame, place in zip(pixels, out):
+            self.into(frame, place)
+
+    def on_torch(self, pixels: Any, device: TorchDevice) -> Any:
+        starts = np.arange(0, self.table.size, 256, dtype=np.int32)
+        starts = device.constant(("starts", len(starts), self.planes), starts[:, None, None] if self.planes else starts)
+        places = ((pixels.movedim(-1, -3) if self.planes else pixels) + starts).contiguous()
+        table = device.constant((self.table.dtype, self.table.tobytes()), self.table.ravel())
+        return table.index_select(0, places.view(-1)).view(places.shape)
+
+
+class Widened(Offloadable):
+    """An image or a clip whose ending has not run yet."""
+
+    __slots__ = ("levels", "patches", "pixels")
+
+    def __init__(self, pixels: np.ndarray, levels: Levels, patches: Sequence[Patch]) -> None:
+        self.pixels, self.levels, self.patches = pixels, levels, patches
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Widened, (self.pixels, self.levels, self.patches)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.levels.shape(self.pixels.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.levels.table.dtype
+
+    @property
+    def held_bytes(self) -> int:
+        return self.pixels.nbytes
+
+    def into(self, out: np.ndarray) -> None:
+        self.levels.into(self.pixels, out)
+        for patch in self.patches:
+            patch.paint(self.levels.canvas(out))
+
+    @classmethod
+    def on_torch(cls, rows: Sequence["Widened"], device: TorchDevice) -> Any:
+        out = rows[0].levels.on_torch(device.send(Stacked([row.pixels for row in rows])), device)
+        for index, row in enumerate(rows):
+            for patch in row.patches:
+                patch.paint_on_torch(row.levels.canvas(out[index]), row.dtype, device)
+        return out
+
+    @classmethod
+    def on_jax(cls, rows: Sequence["Widened"], send: Callable[[Value], Any]) -> Any:
+        if any(row.patches for row in rows):
+            return None
+        table, planes = rows[0].levels
+        result = send(table)[np.arange(len(table)), send(Stacked([row.pixels for row in rows]))]
+        return result.swapaxes(-3, -1).swapaxes(-2, -1) if planes else result
+
+
+def _is_eraser(transform: Transform) -> bool:
+    return isinstance(transform, Eraser) and type(transform).__module__.startswith("feedline.")
+
+
+def _ending_at(steps: Sequence[Step]) -> int:
+    """How many steps the ending has that these begin with, or 0."""
+    kinds, count = [type(step.transform) for step in steps], 0
+    while count < len(steps) and kinds[count] in _BY_LEVEL:
+        count += 1
+    if not set(kinds[:count]) & set(_WIDENING):
+        return 0
+    while count < len(steps) and (_is_eraser(steps[count].transform) or kinds[count] is HWC2CHW):
+        count += 1
+    return count
+
+
+def is_ending(steps: Sequence[Step]) -> bool:
+    """Whether the steps move no pixel, since each is one that an ending may have."""
+    return all(type(step.transform) in _BY_LEVEL or _is_eraser(step.transform) for step in steps)
+
+
+class Ending(ImageOp):
+    """The steps of an ending. If it `defers`, it only checks and draws for a uint8 image that is large or offloaded."""
+
+    takes_array = True
+
+    def __init__(self, steps: Sequence[Step], defers: bool = False, offload: bool = False) -> None:
+        self.steps, self.defers, self.offload = list(steps), defers, offload
+        self._erasers = [step for step in steps if _is_eraser(step.transform)]
+        self._levels: dict[int, Levels | None] = {}
 
     @property
     def name(self) -> str:
-        return "Normalize+HWC2CHW" if self.planes else "Normalize"
+        return "+".join(step.transform.name for step in self.steps)
 
-    def result(self, shape: tuple[int, ...], dtype: np.dtype) -> Form:
-        return (*shape[:-3], shape[-1], *shape[-3:-1]) if self.planes else shape, np.dtype(np.float32)
+    def unfused(self) -> Sequence[Transform]:
+        return [step.transform for step in self.steps]
 
-    def into(self, values: np.ndarray, out: np.ndarray) -> None:
-        if values.ndim > 3:
-            for image, place in zip(values, out):
-                self.into(image, place)
-            return
-        mean, std = self.normalize.per_channel(values.shape[2])
-        _image.normalize(rows_contiguous(values), mean, std, self.planes, out)
+    def remarks(self) -> list[str]:
+        return [] if self.defers else [f"{self.name} is not in the tail, since something later reads its result"]
 
-    def on_torch(self, values: Any, device: TorchDevice) -> Any:
-        channels = values.shape[-1]
+    def _tabled(self, channels: int) -> Levels | None:
+        """None if the steps fail, or treat the axes of such an image as something else."""
+        width = 67  # no list of means is this long
+        image = np.empty((256, width, channels), np.uint8)
+        image[...] = np.arange(256)[:, None, None]
+        for step in self.steps:
+            if isinstance(step.transform, Eraser):
+                if step.transform.is_hwc != (len(image) == 256):
+                    return None
+                continue
+            try:
+                image = in_steps([step], [image], 0)
+            except Blame:
+                return None
+        if image.dtype.kind not in "biuf" or image.shape not in ((256, width, channels), (channels, 256, width)):
+            return None
+        planes = len(image) != 256
+        return Levels(np.ascontiguousarray(image[:, :, 0] if planes else image[:, 0].T), planes)
 
-        def constant(row: int) -> Any:
-            vector = self.normalize.per_channel(channels)[row]
-            return device.constant((self, channels, row), vector[:, None, None] if self.planes else vector)
+    def _levels_for(self, image: Any) -> Levels | None:
+        if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.ndim < 3 or not image.size:
+            return None
+        if (channels := image.shape[-1]) not in self._levels:
+            self._levels[channels] = self._tabled(channels) if channels <= _MOST_CHANNELS else None
+        return self._levels[channels]
 
-        source = values.movedim(-1, -3) if self.planes else values
-        result = device.empty(source.shape, device.torch.float32)
-        return device.torch.sub(source, constant(0), out=result).div_(constant(1))
+    def _widened(self, image: np.ndarray, levels: Levels, row: int) -> Widened:
+        patches: list[Patch] = []
+        for eraser, draw in self._erasers:
+            shape = Shape(image.shape[-3], image.shape[-2], False, image.shape[-1])
+            try:
+                patches += eraser.patches(shape, levels.table.dtype, Rng(row, draw))  # type: ignore[attr-defined]
+            except ValueError as error:
+                raise Blame(eraser.name) from error
+        return Widened(image, levels, patches)
 
-    def on_jax(self, values: Any) -> Any:
-        """Through a table of all 256 results, since XLA may turn a division into a product that rounds otherwise."""
-        mean, std = self.normalize.per_channel(values.shape[-1])
-        return _jax_look_up()(values, (np.arange(256, dtype=np.float32)[:, None] - mean) / std, self.planes)
+    def _is_deferred(self, image: np.ndarray) -> bool:
+        return self.offload or (self.defers and image.size >= _WORTH_DEFERRING)
 
+    def apply_block(self, working: Sequence[Column], row_keys: np.ndarray) -> Sequence[Column] | None:
+        images = columns.rows(working[0])
+        if len(working) > 1 or not columns.alike(images) or (levels := self._levels_for(images[0])) is None:
+            return None
+        rows = [self._widened(image, levels, row) for image, row in zip(images, row_keys.tolist())]
+        if self._is_deferred(images[0]):
+            return [rows]
+        Stacked(rows).into(out := memory.empty((len(rows), *rows[0].shape), rows[0].dtype))
+        return [out]
 
-@functools.cache
-def _jax_look_up() -> Any:
-    import jax
-
-    def look_up(images: Any, table: Any, planes: bool) -> Any:
-        result = table[images, np.arange(images.shape[-1])]
-        return jax.numpy.moveaxis(result, -1, -3) if planes else result
-
-    return jax.jit(look_up, static_argnums=2)
-
-
-class NormalizeToPlanes(ImageOp):
-    """`Normalize` and `HWC2CHW` as one step of a map, in one pass where the image allows it."""
-
-    def __init__(self, pixels: NormalizePixels) -> None:
-        self.pixels = pixels
-
-    @property
-    def name(self) -> str:
-        return self.pixels.name
-
-    def apply(self, image: Any, rng: Rng) -> np.ndarray:
-        try:
-            image = as_array(image, stacked=True)
-            if image.dtype == np.uint8 and image.ndim == 3 and image.shape[2] <= 64:
-                self.pixels.into(image, out := np.empty(*self.pixels.result(image.shape, image.dtype)))
-                return out
-            image = self.pixels.normalize.apply(image, rng)
-        except ValueError as error:
-            raise Blame("Normalize") from error
-        try:
-            return HWC2CHW().apply(image, rng)
-        except ValueError as error:
-            raise Blame("HWC2CHW") from error
-
-
-class _OffloadCheck(ImageOp):
-    """Stands where an offloaded `Normalize` stood, so that a row that it would fail on is named."""
-
-    cost = 0.0
-
-    def __init__(self, normalize: Normalize) -> None:
-        self.normalize = normalize
-
-    @property
-    def name(self) -> str:
-        return "Normalize (offloaded)"
-
-    def apply(self, image: Any, rng: Rng) -> np.ndarray:
-        image = as_array(image)
-        if image.dtype != np.uint8 or image.ndim != 3:
+    def apply(self, *args: Any) -> Any:
+        *images, rng = args
+        image = np.asarray(images[0]) if is_pil(images[0]) else images[0]
+        if len(images) == 1 and (levels := self._levels_for(image)) is not None:
+            widened = self._widened(image, levels, rng.row)
+            return widened if self._is_deferred(image) else made(widened)
+        result = in_steps(self.steps, images, rng.row)
+        if self.offload:
             raise ValueError(f"offload needs uint8 of shape (height, width, channels), got {values.describe(image)}.")
-        self.normalize.per_channel(image.shape[2])
-        return image
+        return result
 
 
-def normalizing_at(transforms: Sequence[Transform], offload: bool = False) -> NormalizePixels | None:
-    """The `Normalize`, with the `HWC2CHW` after it if there is one, that these transforms begin with."""
-    if not transforms or type(first := transforms[0]) is not Normalize or not first.is_hwc:
-        return None
-    return NormalizePixels(first, len(transforms) > 1 and type(transforms[1]) is HWC2CHW, offload)
+def _fuse(steps: Sequence[Step]) -> list[Step]:
+    fused, at = [], 0
+    while at < len(steps):
+        count = _ending_at(steps[at:])
+        fused.append(Step(Ending(steps[at : at + count])) if count else steps[at])
+        at += count or 1
+    return fused
 
 
-def _gives_rgb(transforms: Sequence[Transform]) -> bool:
-    for transform in reversed(transforms):
-        if not getattr(transform, "keeps_rgb", False):
-            return isinstance(transform, Decode)
-    return False
-
-
-def _split_tail(earlier: Sequence[Step], steps: Sequence[Step], offload: bool) -> tuple[list[Step], list[TailOp]]:
-    """Unless it is offloaded, a `Normalize` leaves its map only where it cannot fail: after a decode to RGB."""
-    transforms = [step.transform for step in (*earlier, *steps)]
-    for count in (2, 1):
-        pixels = normalizing_at(transforms[-count:], offload) if len(steps) >= count else None
-        if pixels is not None and 1 + pixels.planes == count:
-            if offload:
-                return [*steps[:-count], Step(_OffloadCheck(pixels.normalize))], [pixels]
-            if _gives_rgb(transforms[:-count]) and len(pixels.normalize.mean) in (1, 3):
-                return list(steps[:-count]), [pixels]
+def with_deferred_ending(steps: Sequence[Step], offload: bool) -> tuple[list[Step], list[TailOp]]:
+    """The steps with their ending, if they have one, as a step that defers it."""
+    for start in range(len(steps)):
+        if _ending_at(steps[start:]) == len(steps) - start:
+            ending = Ending(steps[start:], True, offload)
+            return [*steps[:start], Step(ending)], [TailOp(ending.name, offload)]
     return list(steps), []
 
 
-TAIL_RULES.append(TailRule(_split_tail, "Normalize, or in Normalize and HWC2CHW"))
+def _split(steps: Sequence[Step], outputs: Collection[int], offload: bool) -> Split:
+    if own := getattr(steps[-1].transform, "with_tails", None):  # a transform with chains of its own
+        transform, tails = own(outputs, offload)
+        return [*steps[:-1], steps[-1]._replace(transform=transform)], tails
+    deferring, ops = with_deferred_ending(steps, offload)
+    return deferring, {0: ops} if ops else {}
+
+
+FUSION_RULES.insert(0, _fuse)  # before an eraser at its end is taken for an edit of its own
+TAIL_RULES.append(TailRule(_split, "Normalize, ToTensor or Rescale, with only HWC2CHW, a cast or erasing after that"))

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
 from feedline.blocks.keys import Rng
 from feedline.common.checks import ASCENDING, Probability, Rule, above, between, length
-from feedline.native import _augment
+from feedline.native import _image
 from feedline.ops.transform import is_pil, op
+from feedline.ops.transforms.vision.edit import Code, Edit, Kind, Shape, three
 from feedline.ops.transforms.vision.image import (
     Factor,
     Fill,
     Inter,
-    Retouch,
     as_pixels,
     colour_of,
     like,
@@ -22,7 +23,7 @@ from feedline.ops.transforms.vision.image import (
     require_small,
     saturated,
 )
-from feedline.ops.transforms.vision.moves import shape_of
+from feedline.ops.transforms.vision.moves import Geometric, Move
 
 _TAPS = {Inter.NEAREST: 1, Inter.BILINEAR: 2, Inter.AREA: 2, Inter.BICUBIC: 4}
 _PILLOW = {1: 0, 2: 2, 4: 3}  # by the number of taps
@@ -37,22 +38,64 @@ Corners = Annotated[Sequence[Point], length(4)]
 _RANGES = Rule(lambda x: x[0] <= x[1] and x[-2] <= x[-1], "give each range as (smallest, largest)")
 
 
-def _warp(image: Any, back: Any, inter: Inter, fill: Any, size: tuple[int, int] | None = None) -> Any:
-    """`back` (3x3) takes an output pixel to its place in the image, in the coordinates of the library that warps."""
-    matrix, taps = np.array(back, np.float64).ravel(), _TAPS[inter]
-    if is_pil(image):
-        kind = 2 if matrix[6] or matrix[7] else 0
-        return image.transform(image.size, kind, matrix[: 6 + kind], _PILLOW[taps], fillcolor=pil_colour(fill, image))
-    pixels = as_pixels(image)
-    colour = np.array(colour_of(fill, pixels.shape[2]))
-    shape = (*(size or pixels.shape[:2]), pixels.shape[2])
-    if taps == 1:  # moved as bytes, so that any dtype stays exact
-        out = np.empty(shape, pixels.dtype)
-        _augment.warp(pixels.view(np.uint8), matrix, 1, colour.astype(out.dtype).view(np.uint8), out.view(np.uint8))
-        return like(image, out)
-    out = np.empty(shape, np.uint8 if pixels.dtype == np.uint8 else np.float32)
-    _augment.warp(pixels.astype(out.dtype, copy=False), matrix, taps, colour.astype(out.dtype), out)
-    return like(image, out if out.dtype == pixels.dtype else saturated(out, pixels.dtype))
+@dataclass(slots=True)
+class Warp(Move):
+    """`back` (3x3, flat) takes an output pixel to its place in the image, in OpenCV's coordinates or Pillow's."""
+
+    back: Sequence[float]
+    height: int
+    width: int
+    inter: Inter
+    fill: Any
+
+    def after(self, shape: Shape) -> Shape:
+        return shape.sized(self.height, self.width)
+
+    def code(self, shape: Shape) -> Code | None:
+        if shape.pil:
+            return None
+        return Kind.WARP, self.height, self.width, _TAPS[self.inter], *three(self.fill, shape), *self.back
+
+    def general(self, image: Any) -> Any:
+        matrix, taps = np.array(self.back, np.float64), _TAPS[self.inter]
+        if is_pil(image):
+            kind, colour = 2 if matrix[6] or matrix[7] else 0, pil_colour(self.fill, image)
+            return image.transform(image.size, kind, matrix[: 6 + kind], _PILLOW[taps], fillcolor=colour)
+        pixels = as_pixels(image)
+        fill = np.array(colour_of(self.fill, pixels.shape[2]))
+        shape = self.height, self.width, pixels.shape[2]
+        if taps == 1:  # moved as bytes, so that any dtype stays exact
+            out = np.empty(shape, pixels.dtype)
+            _image.warp(pixels.view(np.uint8), matrix, 1, fill.astype(out.dtype).view(np.uint8), out.view(np.uint8))
+            return like(image, out)
+        out = np.empty(shape, np.uint8 if pixels.dtype == np.uint8 else np.float32)
+        _image.warp(pixels.astype(out.dtype, copy=False), matrix, taps, fill.astype(out.dtype), out)
+        return like(image, out if out.dtype == pixels.dtype else saturated(out, pixels.dtype))
+
+    def for_mask(self, fill: int) -> Move:
+        return replace(self, inter=Inter.NEAREST, fill=fill)
+
+    def moved(self, points: np.ndarray, shape: Shape) -> np.ndarray:
+        forth = np.linalg.inv(np.reshape(self.back, (3, 3)))  # between the centres of pixels
+        x, y = points[..., :1] - 0.5, points[..., 1:] - 0.5
+        landed = x * forth[:, 0] + y * forth[:, 1] + forth[:, 2]
+        return landed[..., :2] / landed[..., 2:] + 0.5
+
+
+@dataclass(slots=True)
+class _PillowTurn(Edit):
+    degrees: float
+    inter: Inter
+    fill: Any
+    expand: bool
+    centre: Any
+
+    def code(self, shape: Shape) -> None:
+        return None
+
+    def general(self, image: Any) -> Any:
+        centre, colour = self.centre and tuple(self.centre), pil_colour(self.fill, image)
+        return image.rotate(self.degrees, _PILLOW[_TAPS[self.inter]], self.expand, centre, fillcolor=colour)
 
 
 def _cos_sin(degrees: float) -> tuple[float, float]:
@@ -67,60 +110,60 @@ def _about(linear: Sequence[float], source: Sequence[float], target: Sequence[fl
     return [a, b, source[0] - a * target[0] - b * target[1], c, d, source[1] - c * target[0] - d * target[1], 0, 0, 1]
 
 
-def rotate(image: Any, degrees: float, inter: Inter, fill: Any, expand: bool = False, centre: Any = None) -> Any:
-    height, width, pil = shape_of(image)
+def rotation(shape: Shape, degrees: float, inter: Inter, fill: Any, expand: bool = False, centre: Any = None) -> Edit:
     cos, sin = _cos_sin(degrees)
+    height, width = float(shape.height), float(shape.width)
     if expand:
-        height, width = abs(height * cos) + abs(width * sin), abs(width * cos) + abs(height * sin)  # type: ignore[assignment]
+        height, width = abs(height * cos) + abs(width * sin), abs(width * cos) + abs(height * sin)
         require_small(round(height), round(width))
-    if pil:
-        centre = centre and tuple(centre)
-        return image.rotate(degrees, _PILLOW[_TAPS[inter]], expand, centre, fillcolor=pil_colour(fill, image))
-    source = centre if centre and not expand else ((image.shape[1] - 1) / 2, (image.shape[0] - 1) / 2)
+    if shape.pil:
+        return _PillowTurn(degrees, inter, fill, expand, centre)
+    source = centre if centre and not expand else ((shape.width - 1) / 2, (shape.height - 1) / 2)
     target = ((width - 1) / 2, (height - 1) / 2) if expand else source
-    return _warp(image, _about((cos, -sin, sin, cos), source, target), inter, fill, (round(height), round(width)))
+    return Warp(_about((cos, -sin, sin, cos), source, target), round(height), round(width), inter, fill)
 
 
 def affine(
-    image: Any,
+    shape: Shape,
     inter: Inter,
     fill: Any,
     degrees: float = 0,
     shift: Sequence[float] = (0, 0),
     scale: float = 1,
     shear: Sequence[float] = (0, 0),
-) -> Any:
+) -> Warp:
     """Shear along x, shear along y, turn clockwise and scale, all about the centre. Then shift by pixels."""
-    height, width, pil = shape_of(image)
+    height, width, pil, _ = shape
     cos, sin = _cos_sin(degrees)
     along_x, along_y = (math.tan(math.radians(angle)) for angle in shear)
     c, d = along_y * cos - sin, along_y * sin + cos
     linear = [entry / scale for entry in (cos + along_x * c, sin + along_x * d, c, d)]
     x, y = (width / 2, height / 2) if pil else ((width - 1) / 2, (height - 1) / 2)
-    return _warp(image, _about(linear, (x, y), (x + shift[0], y + shift[1])), inter, fill)
+    return Warp(_about(linear, (x, y), (x + shift[0], y + shift[1])), height, width, inter, fill)
 
 
-def _homography(start: Sequence[Sequence[float]], end: Sequence[Sequence[float]]) -> np.ndarray | None:
-    """The matrix that takes the `end` points back to the `start` points, if there is one."""
+def _homography(start: Sequence[Sequence[float]], end: Sequence[Sequence[float]]) -> list[float]:
+    """The matrix that takes the `end` points back to the `start` points. It is empty if there is none."""
     equations = []
     for (u, v), (x, y) in zip(start, end):
         equations += [[x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]]
     try:
-        return np.append(np.linalg.solve(np.array(equations, float), np.array(start, float).ravel()), 1)
+        return [*np.linalg.solve(np.array(equations, float), np.array(start, float).ravel()).tolist(), 1]
     except np.linalg.LinAlgError:
-        return None
+        return []
 
 
 def _draw(span: float | Sequence[float], rng: Rng) -> float:
     return rng.uniform(*span) if isinstance(span, Sequence) else rng.uniform(-span, span)
 
 
-class _Warp(Retouch):
+class _Warping(Geometric):
+    uses_pillow: ClassVar[bool] = True
     cost: ClassVar[float] = 5e-4
 
 
 @op
-class Rotate(_Warp):
+class Rotate(_Warping):
     """Turn anticlockwise by `degrees` about `center`, which is (x, y). With `expand`, the result holds all the image.
 
     >>> Rotate(90, expand=True)(np.array([[1, 2]])).tolist()
@@ -138,15 +181,8 @@ class Rotate(_Warp):
     def _angle(self, rng: Rng) -> float:
         return self.degrees
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        angle = self._angle(rng)
-
-        def turned(one: Any) -> Any:
-            if not is_pil(one) and np.ndim(one) > 3:
-                return np.stack([turned(frame) for frame in one])
-            return rotate(one, angle, self.resample, self.fill_value, self.expand, self.center)
-
-        return turned(image)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [rotation(shape, self._angle(rng), self.resample, self.fill_value, self.expand, self.center)]
 
 
 @op
@@ -166,7 +202,7 @@ class RandomRotation(Rotate):
 
 
 @op
-class Affine(_Warp):
+class Affine(_Warping):
     """Shear, turn clockwise and scale about the centre, then shift by `translate`: shares of the (width, height).
 
     `shear` is an angle along x, or the angles along x and y.
@@ -184,15 +220,15 @@ class Affine(_Warp):
 
     example: ClassVar[dict[str, Any]] = {"degrees": 20, "translate": (0.1, 0), "scale": 1.2, "shear": 5}
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        height, width, _ = shape_of(image)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        height, width = shape[:2]
         shear = self.shear if isinstance(self.shear, Sequence) else (self.shear, 0)
         shift = self.translate[0] * width, self.translate[1] * height
-        return affine(image, self.resample, self.fill_value, self.degrees, shift, self.scale, shear)
+        return [affine(shape, self.resample, self.fill_value, self.degrees, shift, self.scale, shear)]
 
 
 @op
-class RandomAffine(_Warp):
+class RandomAffine(_Warping):
     """`Affine` with each argument drawn from a range (smallest, largest). A lone angle `a` means (-a, a).
 
     `translate` and `shear` are a range for x, or four numbers: the ranges for x and for y.
@@ -216,15 +252,15 @@ class RandomAffine(_Warp):
         x, y = (spans[:2], spans[2:]) if isinstance(spans, Sequence) else (spans, None)
         return _draw(x or 0, rng), _draw(y or 0, rng)
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        height, width, _ = shape_of(image)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        height, width = shape[:2]
         degrees, (x, y) = _draw(self.degrees, rng), self._along_axes(self.translate, rng)
         scale, shear = max(_draw(self.scale or (1, 1), rng), 1e-9), self._along_axes(self.shear, rng)
-        return affine(image, self.resample, self.fill_value, degrees, (x * width, y * height), scale, shear)
+        return [affine(shape, self.resample, self.fill_value, degrees, (x * width, y * height), scale, shear)]
 
 
 @op
-class Perspective(_Warp):
+class Perspective(_Warping):
     """Warp so that four `start_points`, each (x, y), land on the four `end_points`. The rest is black.
 
     >>> square = [[0, 0], [2, 0], [2, 2], [0, 2]]
@@ -245,15 +281,15 @@ class Perspective(_Warp):
         self._back = _homography(self.start_points, self.end_points)
         for points in (self.start_points, self.end_points):
             corners = np.c_[np.array(points, float), np.ones(4)]
-            if self._back is None or any(abs(np.linalg.det(np.delete(corners, i, 0))) < 1e-9 for i in range(4)):
+            if not self._back or any(abs(np.linalg.det(np.delete(corners, i, 0))) < 1e-9 for i in range(4)):
                 raise ValueError(f"{self.name}: no perspective takes {self.start_points} to {self.end_points}.")
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        return _warp(image, self._back, self.interpolation, 0)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        return [Warp(self._back, shape.height, shape.width, self.interpolation, 0)]
 
 
 @op
-class RandomPerspective(_Warp):
+class RandomPerspective(_Warping):
     """With probability `prob`, pull each corner inwards by up to `distortion_scale` of half the width and height.
 
     >>> RandomPerspective(prob=1.0)(np.zeros((8, 8, 3), np.uint8)).shape
@@ -266,14 +302,14 @@ class RandomPerspective(_Warp):
 
     random: ClassVar[bool] = True
 
-    def apply(self, image: Any, rng: Rng) -> Any:
-        height, width, _ = shape_of(image)
+    def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
+        height, width = shape[:2]
         if rng.random() >= self.prob:
-            return image
+            return []
 
         def pulled(at: int, size: int) -> int:
             return abs(at - rng.integer(0, int(self.distortion_scale * (size - 1) / 2)))
 
         start = [(0, 0), (width - 1, 0), (width - 1, height - 1), (0, height - 1)]
         back = _homography(start, [(pulled(x, width), pulled(y, height)) for x, y in start])
-        return image if back is None else _warp(image, back, self.interpolation, 0)
+        return [Warp(back, height, width, self.interpolation, 0)] if back else []

@@ -1,9 +1,9 @@
 #include <cmath>
 #include <vector>
 
-#include "augment.h"
+#include "kernels.h"
 
-namespace feedline::augment {
+namespace feedline {
 namespace {
 
 template <typename T>
@@ -42,18 +42,6 @@ FEEDLINE_CLONES void combine(const float* a, float weight_a, const float* b, flo
   combine_any(a, weight_a, b, weight_b, offset, count, out);
 }
 
-void look_up(const uint8_t* __restrict in, size_t pixels, int channels, const uint8_t* tables,
-             uint8_t* __restrict out) {
-  for (int c = 0; c < channels; ++c, tables += 256)
-    for (size_t i = c; i < pixels * channels; i += channels) out[i] = tables[in[i]];
-}
-
-void histogram(const uint8_t* in, size_t pixels, int channels, int64_t* __restrict counts) {
-  std::fill_n(counts, 256 * channels, 0);
-  for (size_t i = 0; i < pixels; ++i)
-    for (int c = 0; c < channels; ++c) ++counts[256 * c + *in++];
-}
-
 FEEDLINE_CLONES uint64_t to_grey(const uint8_t* __restrict rgb, size_t pixels, uint8_t* __restrict out) {
   uint64_t total = 0;
   for (size_t start = 0; start < pixels; start += 1 << 16) {
@@ -62,6 +50,10 @@ FEEDLINE_CLONES uint64_t to_grey(const uint8_t* __restrict rgb, size_t pixels, u
     total += sum;
   }
   return total;
+}
+
+FEEDLINE_CLONES void grey_to_rgb(const uint8_t* __restrict grey, size_t pixels, uint8_t* __restrict out) {
+  for (size_t i = 0; i < pixels; ++i) out[3 * i] = out[3 * i + 1] = out[3 * i + 2] = grey[i];
 }
 
 FEEDLINE_CLONES void saturate(const uint8_t* __restrict rgb, size_t pixels, float factor, uint8_t* __restrict out) {
@@ -110,4 +102,4 @@ FEEDLINE_CLONES void sharpen(const uint8_t* __restrict in, Extent extent, float 
   }
 }
 
-}  // namespace feedline::augment
+}  // namespace feedline
