@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline.blocks import memory, values
+from feedline.blocks import memory, values, verbatim
+from feedline.blocks.plain import Plain
 
 Column = np.ndarray | list[Any]
 Rows = slice | np.ndarray
@@ -83,6 +84,8 @@ def nbytes(value: Any) -> int:
     """About how much memory a column or a value takes."""
     if isinstance(value, np.ndarray):
         return value.nbytes + (sum(map(len, value.flat)) if value.dtype == object else 0)
+    if isinstance(value, Plain):
+        return value.nbytes
     if isinstance(value, list):
         return sum(map(nbytes, value)) + 64 * len(value)
     return nbytes(list(value.values())) if isinstance(value, dict) else getattr(value, "held_bytes", 64)
@@ -97,26 +100,37 @@ def mismatch(name: str, items: Sequence[Any]) -> ValueError:
         if values.kind(first) == values.kind(other)
         else "Give the rows one type first."
     )
+    if isinstance(first, Plain) or isinstance(other, Plain):
+        advice = "Some rows have a null or uneven lists. Give the source a default for it, or name it in as_python."
     return ValueError(f'column "{name}" holds {values.describe(first)} and {values.describe(other)}. {advice}')
 
 
 def stack(name: str, column: Column) -> Any:
     """Stack a column's rows into one value with a leading batch axis. It may share memory with the column.
 
-    Dicts are stacked key by key: {"x": 1} and {"x": 2} give {"x": [1, 2]}. `name` is for error messages.
+    Dicts are stacked key by key: {"x": 1} and {"x": 2} give {"x": [1, 2]}. `Plain` values give a list.
+    `name` is for error messages.
     """
     array = dense(column)
     if array is not None:
         return array
+    if any(isinstance(item, Plain) for item in column):
+        # An empty list from a map has become an array.
+        rows = [Plain([]) if isinstance(item, np.ndarray) and item.shape == (0,) else item for item in column]
+        if all(isinstance(item, Plain) for item in rows):
+            return Plain.batch(rows)
     if not all(isinstance(item, dict) for item in column):
         raise mismatch(name, list(column))
     keys = column[0].keys()
-    batch = {}
+    batch: dict[Any, Any] = {}
     for item in column:
         if item.keys() != keys:
             raise ValueError(f'the dicts of column "{name}" have the keys {list(keys)} and {list(item)}.')
     for key in keys:
         items = [item[key] for item in column]
+        if any(isinstance(item, verbatim.Verbatim) for item in items):
+            batch[key] = verbatim.stacked(f"{name}.{key}", items)
+            continue
         stackable = all(isinstance(item, np.ndarray | dict) for item in items)
         batch[key] = stack(f"{name}.{key}", items) if stackable else [values.shown(item) for item in items]
     return batch

@@ -1,8 +1,5 @@
 """Image transforms, their enums, and helpers for single images."""
 
-import importlib
-from typing import Any
-
 from feedline.vision import transforms, utils
 from feedline.vision.transforms import *  # noqa: F403
 from feedline.vision.utils import *  # noqa: F403
@@ -12,8 +9,10 @@ __all__ += transforms.__all__
 __all__ += utils.__all__
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     """MindSpore has the readers of videos here. They load on first use."""
     if name in ("DecodeVideo", "read_video", "read_video_timestamps"):
+        import importlib
+
         return getattr(importlib.import_module("feedline.video"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -36,7 +36,7 @@ class MultiView(ImageOp):
     views: Annotated[Sequence[Callable[..., Any] | Members], NOT_EMPTY]
 
     keeps_columns: ClassVar[bool] = False
-    example: ClassVar[dict[str, Any]] = {"views": [RandomResizedCrop(8), [RandomResizedCrop(5), HorizontalFlip()]]}
+    example: ClassVar[dict[str, Any]] = {"views": [RandomResizedCrop(8), [RandomResizedCrop(8), HorizontalFlip()]]}
 
     def validate(self) -> None:
         self.chains = [numbered_steps(self.name, view) for view in self.views]
