@@ -1,7 +1,11 @@
-"""Each peer has a virtual environment of its own under .envs. Run with names, this makes those."""
+"""Each peer has a virtual environment of its own under .envs. Run with names, this makes those.
+
+One whose name ends in "-client" runs feedline too: after its own packages it sees those of the project's environment.
+"""
 
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -18,6 +22,9 @@ def python_of(environment):
         subprocess.run([sys.executable, "-m", "venv", "--clear", unfinished], check=True)
         requirements = HERE / "envs" / f"{environment}.txt"
         subprocess.run([unfinished / "bin/python", "-m", "pip", "install", "-q", "-r", requirements], check=True)
+        if environment.endswith("-client"):
+            link = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+            (next(unfinished.glob("lib/*/site-packages")) / "project.pth").write_text(link)
         unfinished.rename(folder)
     return str(folder / "bin/python")
 

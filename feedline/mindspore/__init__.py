@@ -44,3 +44,7 @@ def __getattr__(name: str) -> Any:
     if name.startswith("__") or not hasattr(feedline, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(callback if name == "WaitedDSCallback" else feedline, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

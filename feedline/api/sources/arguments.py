@@ -35,7 +35,7 @@ def choose_sampler(
 ) -> BaseSampler:
     """The sampler that a source's arguments stand for. Shuffling is on unless it is turned off.
 
-    `with_indices` allows `num_samples` and `shuffle=False` beside a `sampler` that is only some indices.
+    `with_indices` allows `num_samples`, `shuffle=False` and one shard beside a `sampler` that is only some indices.
     """
     if (num_shards is None) != (shard_id is None):
         raise conflict(f"{owner}: num_shards and shard_id go together; give both or neither.")
@@ -44,7 +44,7 @@ def choose_sampler(
     if sampler is not None:
         others = {"shuffle": shuffle, "num_samples": num_samples, "num_shards": num_shards}
         if with_indices and not isinstance(sampler, BaseSampler):
-            others |= {"shuffle": shuffle or None, "num_samples": None}
+            others = {"shuffle": shuffle or None, "num_shards": None if num_shards == 1 else num_shards}
         if given := [name for name, value in others.items() if value is not None]:
             raise conflict(f"{owner}: sampler cannot be combined with {given[0]}; say that in the sampler instead.")
         return as_sampler(sampler, num_samples)

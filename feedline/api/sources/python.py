@@ -84,7 +84,7 @@ class GeneratorDataset(SourceDataset):
         cache: DatasetCache | None = None,
     ) -> None:
         name, indexed = "GeneratorDataset", _is_indexed(source)
-        if isinstance(source, Dataset):
+        if isinstance(source, Dataset) and hasattr(source, "_op"):  # and not a subclass with rows of its own
             indexed = indexed and self._indexes(source, sampled=sampler is not None or batch_sampler is not None)
         if not (indexed or callable(source) or isinstance(source, Iterable)):
             raise TypeError(f"{name}: source must be random-access, iterable or callable, got {type(source).__name__}.")

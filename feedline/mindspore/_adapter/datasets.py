@@ -70,6 +70,11 @@ class Dataset(plain.Dataset):
     dataset_size: int | None = None  # a program may set it, so that the rows need not be counted
     _init_step = 0  # as it was set, also once an iterator has started there
 
+    def __init__(self, *args: Any) -> None:
+        """Without arguments it is only a base class, for a source that has its own `__getitem__` or `__iter__`."""
+        if args:
+            super().__init__(*args)
+
     def _kind(self, kind: type[T]) -> type[T]:
         return COUNTERPARTS[kind]
 
