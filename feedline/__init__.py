@@ -46,6 +46,7 @@ from feedline.ops.ordering.samplers import (
 )
 from feedline.ops.schema import Schema
 from feedline.profiling import Profile, profile
+from feedline.storage.places import StorePath
 
 __version__ = VERSION
 __all__ = [
@@ -86,6 +87,7 @@ __all__ = [
     "Schema",
     "SequentialSampler",
     "Shuffle",
+    "StorePath",
     "SubsetRandomSampler",
     "SubsetSampler",
     "TFRecordDataset",

@@ -1,8 +1,10 @@
 """The values behind `feedline.config`. A pipeline takes a copy of them when it starts."""
 
+import contextlib
 import enum
 import itertools
 import os
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,11 +49,23 @@ current = Settings()
 tick = itertools.count(1).__next__  # tells which of two calls, such as `set_seed` and `set_epoch`, came later
 
 
+def _can_hold_files(folder: Path) -> bool:
+    nearest = next(place for place in (folder, *folder.parents) if os.path.exists(place))
+    return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)
+
+
 def cache_folder() -> Path:
-    """Where indexes and spilled caches are kept."""
-    if "FEEDLINE_CACHE_DIR" in os.environ:
-        return Path(os.environ["FEEDLINE_CACHE_DIR"])
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "feedline"
+    """Where indexes, unpacked copies and spilled caches are kept. Without a writable home it is a temporary folder."""
+    if chosen := os.environ.get("FEEDLINE_CACHE_DIR"):
+        return Path(chosen)
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "feedline")
+    if usual.is_absolute() and _can_hold_files(usual):
+        return usual
+    with contextlib.suppress(OSError):
+        (spare := Path(tempfile.gettempdir(), f"feedline-{os.getuid()}")).mkdir(0o700, exist_ok=True)
+        if spare.lstat().st_uid == os.getuid():  # one that another user made could hold false indexes
+            return spare
+    return usual if usual.is_absolute() else Path(os.devnull, "feedline")
 
 
 def default_budget(replicas: int) -> int:
