@@ -78,13 +78,13 @@ def measure(job, name, environment, work, options):
 def table(results, environments):
     best = max((result["rate"] for name, result in results.items() if environments[name] != "feedline"), default=0)
     lines = [
-        "| loader | rows/s | against the best peer | CPU µs per row | first batch, s | peak MiB |",
-        "|---" * 6 + "|",
+        "| loader | rows/s | against the best peer | slowest round | CPU µs per row | first batch, s | peak MiB |",
+        "|---" * 7 + "|",
     ]
     for name, one in sorted(results.items(), key=lambda item: -item[1]["rate"]):
         ratio = f"{one['rate'] / best:.2f}" if best else ""
-        cells = f"{one['rate']:,.0f} | {ratio} | {one['cpu'] * 1e6:,.1f} | {one['first']:.1f} | {one['memory'] >> 20:,}"
-        lines.append(f"| {name} | {cells} |")
+        cells = f"{one['rate']:,.0f} | {ratio} | {one['slowest']:,.0f} | {one['cpu'] * 1e6:,.1f} | {one['first']:.1f}"
+        lines.append(f"| {name} | {cells} | {one['memory'] >> 20:,} |")
     return "\n".join(lines)
 
 
@@ -113,8 +113,8 @@ def main():
                 runs[name].append(measure(options.job, name, environments[name], work, options))
                 print(f"round {turn + 1}: {name}: {runs[name][-1]['rate']:,.0f} rows/s", file=sys.stderr)
     medians = {name: {key: statistics.median(run[key] for run in all) for key in all[0]} for name, all in runs.items()}
-    for result in medians.values():
-        result["memory"] = int(result["memory"])
+    for name, result in medians.items():
+        result.update(memory=int(result["memory"]), slowest=min(run["rate"] for run in runs[name]))
     print(f"\n{options.job}: {CORES} cores, medians of {options.rounds} rounds\n\n{table(medians, environments)}")
     if options.json:
         options.json.write_text(json.dumps(medians, indent=1) + "\n")

@@ -1,5 +1,6 @@
 """The main job: decode, random resized crop to 224, flip, normalise, CHW float32, shuffled, in batches of 64."""
 
+import gc
 import itertools
 import os
 
@@ -24,7 +25,24 @@ def prepare(work, data):
     link_photos(work / "cached", data, CACHED)
 
 
-def _feedline(folder, antialias=False, cache=False):
+def rows_of(batches):
+    """Epochs without end. The last column has an entry for each row."""
+    while True:
+        for batch in batches:
+            yield len(batch[-1])
+
+
+def torch_batches(folder, transform, size, decoder):
+    """With torchvision's own decoder, or else with Pillow's."""
+    import torch
+    from torchvision import datasets, io
+
+    reading = {"loader": lambda path: io.decode_image(path, mode="RGB")} if decoder else {}
+    photos = datasets.ImageFolder(folder, transform, **reading)
+    return rows_of(torch.utils.data.DataLoader(photos, size, shuffle=True, num_workers=CORES, persistent_workers=True))
+
+
+def _pipeline(folder, antialias=False, cache=False):
     import feedline as ds
     from feedline import vision
 
@@ -34,26 +52,37 @@ def _feedline(folder, antialias=False, cache=False):
         train = ds.ImageFolderDataset(folder, shuffle=True, decode=True, cache=ds.DatasetCache(1)).map(chain, "image")
     else:
         train = ds.ImageFolderDataset(folder, shuffle=True).map([vision.Decode(), *chain], "image")
-    train = train.batch(64)
-    while True:
-        for images, _ in train:
-            yield len(images)
+    return train.batch(64)
 
 
 @loader("feedline")
 def feedline(work):
-    return _feedline(work / "photos")
+    return rows_of(_pipeline(work / "photos"))
+
+
+@loader("feedline")
+def feedline_first_epoch(work):
+    """No two files are the same, and each epoch is that of a new pipeline, so the seek index is built and never used."""
+    if not (work / "distinct").exists():
+        for link in work.glob("photos/*/*"):
+            (folder := work / "distinct" / link.parent.name).mkdir(parents=True, exist_ok=True)
+            (folder / link.name).write_bytes(link.read_bytes() + link.name.encode())
+        os.sync()
+    while True:
+        for _, labels in _pipeline(work / "distinct").create_tuple_iterator(num_epochs=1):
+            yield len(labels)
+        gc.collect()
 
 
 @loader("feedline")
 def feedline_antialiased(work):
-    return _feedline(work / "photos", antialias=True)
+    return rows_of(_pipeline(work / "photos", antialias=True))
 
 
 @loader("feedline")
 def feedline_cached(work):
     """The epochs that fill the cache are not timed."""
-    batches = _feedline(work / "cached", cache=True)
+    batches = rows_of(_pipeline(work / "cached", cache=True))
     yield next(batches)
     yield sum(itertools.islice(batches, 4 * CACHED // 64))
     yield from batches
@@ -95,16 +124,10 @@ def dali_cpu(work):
 def pytorch(work):
     """torchvision's own decoder, and v2 transforms on uint8 tensors, as its performance notes advise."""
     import torch
-    from torchvision import datasets, io
     from torchvision.transforms import v2
 
     chain = [v2.RandomResizedCrop(224, antialias=True), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32)]
-    transform = v2.Compose([*chain, v2.Normalize(MEAN, STD, inplace=True)])
-    photos = datasets.ImageFolder(work / "photos", transform, loader=lambda path: io.decode_image(path, mode="RGB"))
-    train = torch.utils.data.DataLoader(photos, 64, shuffle=True, num_workers=CORES, persistent_workers=True)
-    while True:
-        for images, _ in train:
-            yield len(images)
+    return torch_batches(work / "photos", v2.Compose([*chain, v2.Normalize(MEAN, STD, inplace=True)]), 64, decoder=True)
 
 
 @loader("tensorflow")

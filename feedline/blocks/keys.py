@@ -121,7 +121,7 @@ def eager_rng(draws: bool = True) -> Rng:
         active.rng._idle += not draws
         return active.rng.child()
     seed = settings.current.seed
-    return Rng(secrets.randbits(64) if seed is None else seed, next(_eager_calls))
+    return Rng((secrets.randbits(64) if draws else 0) if seed is None else seed, next(_eager_calls))
 
 
 def rng() -> np.random.Generator:

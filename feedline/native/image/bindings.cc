@@ -247,6 +247,29 @@ PYBIND11_MODULE(_image, m) {
       exact("image"), exact("out"));
 
   m.def(
+      "reorder",
+      [](Bytes image, std::vector<int> order, Bytes out) {
+        const Extent from = extent_of(image);
+        require(from.channels <= 4 && order.size() - 1 < 4 && size_t(out.size()) == from.pixels() * order.size() &&
+                    *std::max_element(order.begin(), order.end()) < from.channels,
+                "reorder: expected up to four of the image's channels, and an output of that size");
+        uint8_t* to = out.mutable_data();
+        const Unlocked unlocked;
+        reorder(image.data(), from, order, to);
+      },
+      exact("image"), py::arg("order"), exact("out"));
+
+  m.def(
+      "rescale",
+      [](Bytes image, float factor, float shift, Array<float> out) {
+        require(out.size() == image.size(), "rescale: the sizes differ");
+        float* to = out.mutable_data();
+        const Unlocked unlocked;
+        rescale(image.data(), out.size(), factor, shift, to);
+      },
+      exact("image"), py::arg("factor"), py::arg("shift"), exact("out"));
+
+  m.def(
       "to_planes",
       [](py::array image, py::array out) {
         const Extent extent = extent_of(image);

@@ -7,55 +7,92 @@
 namespace feedline {
 namespace {
 
-// out[i] = the sum over k of rows[k][i] * weights[k]. A run of sums stays in registers through all the taps.
+#ifdef FEEDLINE_X86
+FEEDLINE_AVX2 FEEDLINE_INLINE __m256 eight_at(const float* at) { return _mm256_loadu_ps(at); }
+FEEDLINE_AVX2 FEEDLINE_INLINE __m256 eight_at(const uint8_t* at) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(at)));
+}
+
+// A run of sums stays in registers through all the taps.
 template <typename T>
-FEEDLINE_INLINE void weigh_rows(const T* const* rows, const float* weights, int count, size_t length, float* __restrict out) {
-  constexpr size_t kRun = 32;
-  for (size_t start = 0; length >= kRun && start < length; start += kRun) {
-    const size_t at = std::min(start, length - kRun);
-    float sums[kRun] = {};
-    for (int k = 0; k < count; ++k) {
-      const T* __restrict row = rows[k] + at;
-#pragma GCC unroll 1
-      for (size_t i = 0; i < kRun; ++i) sums[i] += row[i] * weights[k];
-    }
-    std::memcpy(out + at, sums, sizeof sums);
-  }
-  for (size_t i = 0; length < kRun && i < length; ++i) {
-    out[i] = 0;
-    for (int k = 0; k < count; ++k) out[i] += rows[k][i] * weights[k];
+FEEDLINE_AVX2 void weigh_rows_avx2(const T* const* rows, const float* weights, int count, size_t length, float* out) {
+  for (size_t start = 0; start < length; start += 64) {
+    const size_t at = std::min(start, length - 64);
+    __m256 sums[8] = {};
+    for (int k = 0; k < count; ++k)
+#pragma GCC unroll 8
+      for (int i = 0; i < 8; ++i) sums[i] += eight_at(rows[k] + at + 8 * i) * weights[k];
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) _mm256_storeu_ps(out + at + 8 * i, sums[i]);
   }
 }
 
+// Returns how many it did. The sums of bytes are small enough for these conversions.
+FEEDLINE_AVX2 size_t store_avx2(const float* sums, size_t length, uint8_t* out) {
+  size_t at = 0;
+  for (; at + 32 <= length; at += 32) {
+    const auto whole = [=](int i) FEEDLINE_AVX2 { return _mm256_cvtps_epi32(eight_at(sums + at + 8 * i)); };
+    const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32(whole(0), whole(1)), _mm256_packs_epi32(whole(2), whole(3)));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + at),
+                        _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  }
+  return at;
+}
+#endif
+
+template <typename T>
+FEEDLINE_INLINE void store_all(const float* __restrict sums, size_t length, T* __restrict out) {
+  size_t at = 0;
+#ifdef FEEDLINE_X86
+  if constexpr (sizeof(T) == 1) at = simd ? store_avx2(sums, length, out) : 0;
+#endif
+  for (; at < length; ++at) store(sums[at], out[at]);
+}
+
+// out[i] = the sum over k of rows[k][i] * weights[k]
+template <typename T>
+FEEDLINE_INLINE void weigh_rows(const T* const* rows, const float* weights, int count, size_t length, float* __restrict out) {
+#ifdef FEEDLINE_X86
+  if (simd && length >= 64) return weigh_rows_avx2(rows, weights, count, length, out);
+#endif
+  std::fill_n(out, length, 0.f);
+  for (int k = 0; k < count; ++k) {
+    const T* __restrict row = rows[k];
+    for (size_t i = 0; i < length; ++i) out[i] += row[i] * weights[k];
+  }
+}
+
+constexpr size_t kLines = 8;  // that go across together, and so share the look-up of each tap
+
 // Four channels at a time; what spills over is overwritten or unused.
-template <int Count>
-FEEDLINE_INLINE void weigh_columns(const float* __restrict line, Filter columns, Extent to, float* __restrict out) {
-  const size_t count = Count ? Count : columns.count, channels = to.channels;
-  const auto four_channels = [&](size_t x, size_t c) __attribute__((always_inline)) {
-    Four sum = {};
-    for (size_t k = 0; k < count; ++k)
-      sum += four_at(line + columns.source[x * count + k] * channels + c) * columns.weights[x * count + k];
-    std::memcpy(out + x * channels + c, &sum, sizeof sum);
-  };
-  for (size_t x = 0; channels <= 4 && x < size_t(to.width); ++x) four_channels(x, 0);
-  for (size_t x = 0; channels > 4 && x < size_t(to.width); ++x)
-    for (size_t c = 0; c < channels; c += 4) four_channels(x, c);
+FEEDLINE_INLINE void weigh_columns(const float* lines, size_t stride, Filter columns, Extent to, float* out, size_t to_stride) {
+  const size_t count = columns.count, channels = to.channels;
+  for (size_t x = 0; x < size_t(to.width); ++x)
+    for (size_t c = 0; c < channels; c += 4) {
+      Four sums[kLines] = {};
+      for (size_t k = x * count; k < (x + 1) * count; ++k) {
+        const float* tap = lines + columns.source[k] * channels + c;
+#pragma GCC unroll 8
+        for (size_t line = 0; line < kLines; ++line) sums[line] += four_at(tap + line * stride) * columns.weights[k];
+      }
+#pragma GCC unroll 8
+      for (size_t line = 0; line < kLines; ++line) std::memcpy(out + line * to_stride + x * channels + c, &sums[line], 16);
+    }
 }
 
 template <typename T>
 FEEDLINE_INLINE void resample_any(const T* in, Extent from, size_t stride, Filter rows, Filter columns, Extent to, T* out) {
-  const size_t length = to.row();
-  std::vector<float> wide(from.row() + 4), narrow(length + 4);
+  const size_t length = to.row(), wide_stride = from.row() + 4, narrow_stride = length + 4;
+  std::vector<float> wide(kLines * wide_stride), narrow(kLines * narrow_stride);
   std::vector<const T*> taps(rows.count);
-  for (size_t y = 0; y < size_t(to.height); ++y, out += length) {
-    for (int k = 0; k < rows.count; ++k) taps[k] = in + rows.source[y * rows.count + k] * stride;
-    weigh_rows(taps.data(), rows.weights + y * rows.count, rows.count, from.row(), wide.data());
-    if (columns.count == 2) weigh_columns<2>(wide.data(), columns, to, narrow.data());
-    else if (columns.count == 3) weigh_columns<3>(wide.data(), columns, to, narrow.data());
-    else if (columns.count == 4) weigh_columns<4>(wide.data(), columns, to, narrow.data());
-    else weigh_columns<0>(wide.data(), columns, to, narrow.data());
-    const float* __restrict result = narrow.data();
-    for (size_t i = 0; i < length; ++i) store(result[i], out[i]);
+  for (size_t top = 0; top < size_t(to.height); top += kLines) {
+    const size_t lines = std::min(kLines, to.height - top);
+    for (size_t line = 0, first = top * rows.count; line < lines; ++line, first += rows.count) {
+      for (int k = 0; k < rows.count; ++k) taps[k] = in + rows.source[first + k] * stride;
+      weigh_rows(taps.data(), rows.weights + first, rows.count, from.row(), &wide[line * wide_stride]);
+    }
+    weigh_columns(wide.data(), wide_stride, columns, to, narrow.data(), narrow_stride);
+    for (size_t line = 0; line < lines; ++line, out += length) store_all(&narrow[line * narrow_stride], length, out);
   }
 }
 
@@ -108,8 +145,7 @@ FEEDLINE_CLONES void blur(const Pixels& source, Gaussian across, Gaussian down, 
     weigh_rows(rows.data(), high.data(), count, length, middle);
     for (const auto& [to, from] : margins) *to = *from;
     weigh_rows(columns.data(), wide.data(), wide.size(), length, sums.data());
-    const float* __restrict result = sums.data();
-    for (size_t i = 0; i < length; ++i) store(result[i], out[i]);
+    store_all(sums.data(), length, out);
   }
 }
 

@@ -30,6 +30,11 @@ FEEDLINE_INLINE Four four_at(const float* at) {
   return values;
 }
 
+FEEDLINE_INLINE Four four_at(const uint8_t* at) {
+  using Whole = int32_t __attribute__((vector_size(16)));
+  return __builtin_convertvector((Whole{at[0], at[1], at[2], at[3]}), Four);
+}
+
 // pixels.cc
 
 // What shows outside an image: a colour, the edge, or a mirror image without the edge or with it.
@@ -42,6 +47,12 @@ void cut(const Pixels& source, Box box, Border border, const uint8_t* fill, uint
 void paint(uint8_t* image, Extent extent, Box box, const uint8_t* colour);
 void mirror(const Pixels& source, uint8_t* out);
 void to_planes(const uint8_t* source, size_t pixels, int channels, int item_size, uint8_t* out);
+
+// Makes each of up to four channels from the one that `order` names, or with -1 as 255.
+void reorder(const uint8_t* in, Extent from, const std::vector<int>& order, uint8_t* out);
+
+// out = value * factor + shift, in float32.
+void rescale(const uint8_t* in, size_t count, float factor, float shift, float* out);
 
 // out = (value - mean) / std in float32, interleaved as the source is, or with one plane per channel.
 void normalize(const Pixels& source, const float* mean, const float* std, bool planes, float* out);

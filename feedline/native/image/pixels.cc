@@ -115,6 +115,19 @@ FEEDLINE_AVX2 int mirror_rgb_avx2(const uint8_t* in, int width, uint8_t* out) {
   return x;
 }
 
+// Four pixels at a time. Returns how many it did.
+FEEDLINE_AVX2 size_t reorder_avx2(const uint8_t* in, Extent from, const std::vector<int>& order, uint8_t* out) {
+  const size_t pixels = from.pixels(), step = from.channels, to_step = order.size();
+  int8_t picks[16] = {};
+  for (size_t i = 0; i < 4 * to_step; ++i) picks[i] = order[i % to_step] < 0 ? -1 : i / to_step * step + order[i % to_step];
+  const __m128i pick = _mm_loadu_si128(reinterpret_cast<const __m128i*>(picks)), full = _mm_cmplt_epi8(pick, __m128i{});
+  size_t x = 0;
+  for (; x + 16 <= pixels; x += 4)
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + x * to_step),
+                     _mm_shuffle_epi8(_mm_loadu_si128(reinterpret_cast<const __m128i*>(in + x * step)), pick) | full);
+  return x;
+}
+
 // For float32 planes whose rows are whole cache lines. As in normalising, they are written past the caches.
 FEEDLINE_AVX2 void expand_rgb_avx2(const Pixels& source, const float* tables, float* out) {
   for (int y = 0; y < source.height; ++y, out += source.width)
@@ -191,6 +204,19 @@ FEEDLINE_CLONES void to_planes(const uint8_t* source, size_t pixels, int channel
   split<uint32_t, 0>(source, pixels, channels, out);
 }
 
+void reorder(const uint8_t* in, Extent from, const std::vector<int>& order, uint8_t* out) {
+  size_t x = 0;
+#ifdef FEEDLINE_X86
+  if (simd) x = reorder_avx2(in, from, order, out);
+#endif
+  for (out += x * order.size(); x < from.pixels(); ++x)
+    for (int channel : order) *out++ = channel < 0 ? 255 : in[x * from.channels + channel];
+}
+
+FEEDLINE_CLONES void rescale(const uint8_t* __restrict in, size_t count, float factor, float shift, float* __restrict out) {
+  for (size_t i = 0; i < count; ++i) out[i] = in[i] * factor + shift;
+}
+
 void expand(const Pixels& source, const void* tables, int item_size, bool planes, void* out) {
 #ifdef FEEDLINE_X86
   const bool aligned = reinterpret_cast<uintptr_t>(out) % 64 == 0 && source.width % 16 == 0;
@@ -202,7 +228,7 @@ void expand(const Pixels& source, const void* tables, int item_size, bool planes
   (item_size == 4 ? expand_to<uint32_t> : expand_to<uint64_t>)(source, tables, planes, out);
 }
 
-void normalize(const Pixels& source, const float* mean, const float* std, bool planes, float* out) {
+FEEDLINE_CLONES void normalize(const Pixels& source, const float* mean, const float* std, bool planes, float* out) {
   const int width = source.width, channels = source.channels;
   if (!planes) {
     const size_t count = size_t(width) * channels;

@@ -72,7 +72,9 @@ class AcrossRgb {
   // How far past a row's last pixel it reads.
   size_t overrun() const { return 6 * pairs_ + 16; }
 
-  FEEDLINE_AVX2 void operator()(const uint8_t* in, Out* out) const {
+  // The weights of Pillow's filters outgrow the nearest cache, so it pays to use each for several `Rows`.
+  template <int Rows>
+  FEEDLINE_AVX2 void run(const uint8_t* in, ptrdiff_t stride, Out* out, size_t to_stride) const {
     const __m256i spread = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
     const __m256i gather = _mm256_broadcastsi128_si256(
         kFine ? _mm_setr_epi8(0, 1, 2, 4, 5, 6, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1)
@@ -81,23 +83,26 @@ class AcrossRgb {
     const int32_t* offset = offsets_.data();
     const int pairs = kFine ? pairs_ : 1;
     for (size_t group = groups_; group; --group, offset += 4, out += 12) {
-      __m256i even = _mm256_setzero_si256(), odd = even, even_low = even, odd_low = even;
-      for (int k = 0; k < pairs; ++k) {
-        const auto at = [&](int x) { return reinterpret_cast<const __m128i*>(in + offset[x] + 6 * k); };
-        const __m256i a = _mm256_shuffle_epi8(_mm256_loadu2_m128i(at(2), at(0)), spread);
-        const __m256i b = _mm256_shuffle_epi8(_mm256_loadu2_m128i(at(3), at(1)), spread);
-        even = _mm256_add_epi32(even, _mm256_madd_epi16(a, _mm256_loadu_si256(weights++)));
-        odd = _mm256_add_epi32(odd, _mm256_madd_epi16(b, _mm256_loadu_si256(weights++)));
-        if (kFine) {
-          even_low = _mm256_add_epi32(even_low, _mm256_madd_epi16(a, _mm256_loadu_si256(weights++)));
-          odd_low = _mm256_add_epi32(odd_low, _mm256_madd_epi16(b, _mm256_loadu_si256(weights++)));
+      __m256i high[Rows][2] = {}, low[Rows][2] = {};  // for the even and the odd outputs
+      const uint8_t* firsts[4] = {in + offset[0], in + offset[1], in + offset[2], in + offset[3]};
+      for (ptrdiff_t k = 0; k < 6 * pairs; k += 6, weights += kFine ? 4 : 2)
+#pragma GCC unroll 4
+        for (int i = 0; i < 2 * Rows; ++i) {
+          const int row = i % Rows, odd = i / Rows;
+          const auto at = [&](int x) { return reinterpret_cast<const __m128i*>(firsts[x] + k + row * stride); };
+          const __m256i taps = _mm256_shuffle_epi8(_mm256_loadu2_m128i(at(odd + 2), at(odd)), spread);
+          high[row][odd] = _mm256_add_epi32(high[row][odd], _mm256_madd_epi16(taps, _mm256_loadu_si256(weights + odd)));
+          if (kFine)
+            low[row][odd] = _mm256_add_epi32(low[row][odd], _mm256_madd_epi16(taps, _mm256_loadu_si256(weights + 2 + odd)));
         }
+#pragma GCC unroll 2
+      for (int row = 0; row < Rows; ++row) {
+        __m256i sums = kFine ? _mm256_packs_epi32(rounded(high[row][0], low[row][0]), rounded(high[row][1], low[row][1]))
+                             : _mm256_packs_epi32(_mm256_srai_epi32(high[row][0], 4), _mm256_srai_epi32(high[row][1], 4));
+        sums = _mm256_shuffle_epi8(kFine ? _mm256_packus_epi16(sums, sums) : sums, gather);
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(out + row * to_stride), _mm256_castsi256_si128(sums));
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(out + row * to_stride + 6), _mm256_extracti128_si256(sums, 1));
       }
-      __m256i sums = kFine ? _mm256_packs_epi32(rounded(even, even_low), rounded(odd, odd_low))
-                           : _mm256_packs_epi32(_mm256_srai_epi32(even, 4), _mm256_srai_epi32(odd, 4));
-      sums = _mm256_shuffle_epi8(kFine ? _mm256_packus_epi16(sums, sums) : sums, gather);
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm256_castsi256_si128(sums));
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 6), _mm256_extracti128_si256(sums, 1));
     }
   }
 
@@ -167,10 +172,20 @@ class Across {
 
   void operator()(const uint8_t* in, [[maybe_unused]] const uint8_t* end, Out* out) const {
 #ifdef FEEDLINE_X86
-    if (rgb_ && size_t(end - in) >= source_.row() + rgb_->overrun()) return (*rgb_)(in, out);
+    if (rgb_ && size_t(end - in) >= source_.row() + rgb_->overrun()) 
+      return rgb_->template run<1>(in, 0, out, 0);
 #endif
     const int channels = source_.channels;
     (channels == 3 ? across<Out, 3> : channels == 1 ? across<Out, 1> : across<Out, 0>)(in, taps_, channels, out);
+  }
+
+  // Two rows that are `stride` apart. Their results need `kSlack` between them.
+  void two(const uint8_t* in, ptrdiff_t stride, const uint8_t* end, Out* out, size_t to_stride) const {
+#ifdef FEEDLINE_X86
+    if (rgb_ && size_t(end - in) >= stride + source_.row() + rgb_->overrun())
+      return rgb_->template run<2>(in, stride, out, to_stride);
+#endif
+    (*this)(in, end, out), (*this)(in + stride, end, out + to_stride);
   }
 
  private:
@@ -220,8 +235,11 @@ void Resizer::pick(const Pixels& source, uint8_t* out) const {
 #pragma GCC unroll 4
       for (; x < width; ++x) row[x] = in[columns[x]];
     } else if (channels == 3 && size_t(source.end - in) > source.row()) {
-#pragma GCC unroll 4
-      for (; x < width - 1; ++x) std::memcpy(row + 3 * x, in + 3 * size_t(columns[x]), 4);
+      for (; x + 4 < width; x += 4) {  // each word's last byte is overwritten by the next
+        uint32_t words[4];
+        for (int i = 0; i < 4; ++i) std::memcpy(&words[i], in + 3 * size_t(columns[x + i]), 4);
+        for (int i = 0; i < 4; ++i) std::memcpy(row + 3 * (x + i), &words[i], 4);
+      }
     }
     for (; x < width; ++x) std::memcpy(row + x * channels, in + columns[x] * channels, channels);
   }
@@ -272,18 +290,21 @@ void Resizer::run_across_first(const Pixels& source, uint8_t* out) const {
   const size_t count = columns_.first.size() * source.channels;
   const Across<uint8_t> narrow(source, columns_);
   // Rows are made as they are needed, and moved back to the front whenever the band is full.
-  const int band = std::min(source.height, 4 * rows_.most + 64);
-  const std::unique_ptr<uint8_t[]> kept(new uint8_t[band * count + kSlack]);
+  const int band = 4 * rows_.most + 32;
+  const size_t stride = (count + 2 * kSlack - 1) / 64 * 64;
+  const std::unique_ptr<uint8_t[]> kept(new uint8_t[(std::min(band, source.height) + 1) * stride]);
   int base = 0, made = 0;
+  const auto row = [&](int y) { return kept.get() + (y - base) * stride; };
   for (size_t y = 0; y < rows_.first.size(); ++y, out += count) {
-    const int first = rows_.first[y], taps = rows_.count[y];
-    if (first + taps > base + band) {
-      if (made > first) std::copy(&kept[(first - base) * count], &kept[(made - base) * count], kept.get());
+    const int first = rows_.first[y], last = first + rows_.count[y];
+    if (last > base + band) {
+      if (made > first) std::copy(row(first), row(made), kept.get());
       base = first;
     }
-    for (made = std::max(made, first); made < first + taps; ++made)
-      narrow(source.at(made), source.end, &kept[(made - base) * count]);
-    down_to(y, &kept[(first - base) * count], count, count, out);
+    for (made = std::max(made, first); made < last; made += 2)
+      made + 1 < source.height ? narrow.two(source.at(made), source.stride, source.end, row(made), stride)
+                               : narrow(source.at(made), source.end, row(made));
+    down_to(y, row(first), stride, count, out);
   }
 }
 

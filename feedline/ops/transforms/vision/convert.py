@@ -128,9 +128,15 @@ class ConvertColor(ImageOp):
     def apply(self, image: Any, rng: Rng) -> np.ndarray:
         source, target = self.convert_mode.name.removeprefix("COLOR_").split("2")
         pixels = as_pixels(image, 1) if source == "GRAY" else as_pixels(image, 3, 4)
+        if pixels.dtype == np.uint8 and target != "GRAY":
+            order = [-1 if name == "A" else 0 for name in target]
+            order = order if source == "GRAY" else [source[: pixels.shape[2]].find(name) for name in target]
+            _image.reorder(pixels, order, out := np.empty((*pixels.shape[:2], len(order)), np.uint8))
+            return out
         planes = dict(zip("RGB", [pixels[:, :, 0]] * 3) if source == "GRAY" else zip(source, np.moveaxis(pixels, 2, 0)))
         if target == "GRAY":
-            return grey(np.stack([planes[name] for name in "RGB"], 2))[:, :, 0]
+            is_rgb = source.startswith("RGB") and pixels.shape[2] == 3
+            return grey(pixels if is_rgb else np.stack([planes[name] for name in "RGB"], 2))[:, :, 0]
         opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
         planes.setdefault("A", np.broadcast_to(pixels.dtype.type(opaque), pixels.shape[:2]))
         return np.stack([planes[name] for name in target], 2)

@@ -120,6 +120,8 @@ def pil_colour(fill: Any, image: Any) -> Any:
 def rows_contiguous(image: np.ndarray) -> np.ndarray:
     """A 2-D or 3-D image in the form that the kernels take: three axes, and each row contiguous."""
     image = image if image.ndim == 3 else image[:, :, None]
+    if image.flags.c_contiguous:
+        return image
     fits = image.strides[0] >= image[0].nbytes and image[0].flags.c_contiguous
     return image if fits else np.ascontiguousarray(image)
 

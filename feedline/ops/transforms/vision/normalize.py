@@ -90,7 +90,10 @@ class Rescale(ImageOp):
     example: ClassVar[dict[str, Any]] = {"rescale": 1 / 255, "shift": -0.5}
 
     def apply(self, image: Any, rng: Rng) -> np.ndarray:
-        result = np.multiply(as_array(image, stacked=True), self.rescale, dtype=np.float32)
+        if (image := as_array(image, stacked=True)).dtype == np.uint8:
+            _image.rescale(np.ascontiguousarray(image), self.rescale, self.shift, out := np.empty(image.shape, np.float32))
+            return out
+        result = np.multiply(image, self.rescale, dtype=np.float32)
         return np.add(result, self.shift, out=result)
 
 
