@@ -40,7 +40,7 @@ def _pread() -> Any:
     return function
 
 
-def _queued_seconds() -> float:
+def queued_seconds() -> float:
     """How long this thread has been able to run without getting a core."""
     if (pread := _pread()) is None:
         return 0.0
@@ -91,13 +91,13 @@ class Span:
 
     def __enter__(self) -> "Span":
         _thread.span, self.thread = self, threading.get_native_id()
-        self.queued, self.system = _queued_seconds(), _system_seconds()
+        self.queued, self.system = queued_seconds(), _system_seconds()
         self.start, self.wall, self.cpu = time.time(), time.perf_counter(), time.thread_time()
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.cpu, began, self.wall = time.thread_time() - self.cpu, self.wall, time.perf_counter() - self.wall
-        self.queued, self.system = _queued_seconds() - self.queued, _system_seconds() - self.system
+        self.queued, self.system = queued_seconds() - self.queued, _system_seconds() - self.system
         if self._block is not None:
             took = list(map(operator.sub, self._row_ends, [began, *self._row_ends]))
             rows = heapq.nlargest(_SLOWEST, range(len(took)), key=took.__getitem__)

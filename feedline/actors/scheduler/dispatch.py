@@ -108,10 +108,11 @@ class Dispatcher:
         if ticket.dropped:
             return
         task.handle, task.report, task.inputs, task.job = handle, report, [], None
+        seconds = report.seconds - report.waited
         if not task.deaths:  # such a task went row by row
-            self._costs.setdefault(task.node.id, CostEstimate()).update(task.rows, report.seconds, report.nbytes)
+            self._costs.setdefault(task.node.id, CostEstimate()).update(task.rows, seconds, report.nbytes)
         self._on_report(task)
-        ticket.seconds += report.seconds
+        ticket.seconds += seconds
         ticket.touched_bytes += report.nbytes
         if (parent := task.parent) is None:
             ticket.nbytes += report.nbytes
