@@ -1,8 +1,9 @@
 """From the bytes of an audio file to a waveform."""
 
 import functools
+import os
 from dataclasses import KW_ONLY
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 
@@ -12,9 +13,12 @@ from feedline.audio.fourier import padded
 from feedline.audio.resampling import resampler
 from feedline.audio.utils import MOST_VALUES, Rate, require_small
 from feedline.extend import Rng, as_file, import_extra
+from feedline.native import _audio
 
 _UNKNOWN = 2**63 - 1  # the length of a FLAC file that was written to a pipe
 _BLOCK = 1 << 16
+_MOST_TAGS = 1 << 24  # bytes
+_SPEED_UP = 3  # about how many samples the FLAC kernel decodes in the time that libsndfile takes for one
 
 
 @functools.cache
@@ -25,6 +29,29 @@ def _sound_file() -> Any:
             return False
 
     return Forward
+
+
+class _Guarded:
+    """A file for libsndfile, which would print a failure to read it, and take it for the file's end."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file: Any = file
+        self.seek, self.tell = file.seek, file.tell
+        self._failure: BaseException | None = None
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return 0 if self._failure else self._file.readinto(buffer)
+        except BaseException as failure:
+            self._failure = failure
+            return 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._failure:
+            raise self._failure
 
 
 def _length(sound: Any) -> int:
@@ -38,13 +65,26 @@ def _length(sound: Any) -> int:
     return length
 
 
-def _samples(sound: Any, start: int, stop: int, length: int) -> np.ndarray:
-    """(time, channel). It also seeks to a FLAC file's end, so that a cut is noticed wherever the window lies."""
+def _whole_flac(file: BinaryIO, channels: int, length: int) -> np.ndarray | None:
+    """By feedline's own kernel, or None for a file that it leaves to libsndfile."""
+    position, out = file.tell(), np.empty((channels, length), np.float32)
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    data = file.read(min(size, out.nbytes + _MOST_TAGS))
+    file.seek(position)
+    return out if _audio.decode_flac(data, out) else None
+
+
+def _samples(sound: Any, file: BinaryIO, start: int, stop: int, length: int) -> np.ndarray:
+    """(channel, time). It also seeks to a FLAC file's end, so that a cut is noticed wherever the window lies."""
     if (stop - start) * sound.channels > MOST_VALUES:
         raise ValueError(
             f"it has {stop - start:,} samples in {sound.channels} channels, and the limit is {MOST_VALUES:,} in all. "
             "Decode a window of it, with duration."
         )
+    if sound.format == "FLAC" and length <= min(_SPEED_UP * (stop - start), MOST_VALUES // sound.channels):
+        if (channels := _whole_flac(file, sound.channels, length)) is not None:
+            return channels[:, start:stop]
     if start:
         sound.seek(start)
     samples = sound.read(stop - start, "float32", always_2d=True)
@@ -52,7 +92,7 @@ def _samples(sound: Any, start: int, stop: int, length: int) -> np.ndarray:
         raise ValueError(f"the file is cut or damaged: it gave {len(samples):,} of {stop - start:,} samples.")
     if stop < length and sound.format == "FLAC":
         sound.seek(length - 1)
-    return samples
+    return samples.T
 
 
 class Decode(AudioTransform):
@@ -88,9 +128,9 @@ class Decode(AudioTransform):
     def read(self, file: BinaryIO, rng: Rng, segment: tuple[float, float] | None = None) -> Any:
         """Decode from an open file. `segment` is the start and length in seconds of the only part that counts."""
         try:
-            with _sound_file()(whole(file)) as sound:
+            with _Guarded(file := whole(file)) as guarded, _sound_file()(guarded) as sound:
                 rate = self.sample_rate or sound.samplerate
-                wave = self._wave(sound, rate, rng, segment)
+                wave = self._wave(sound, file, rate, rng, segment)
         except import_extra("soundfile", "audio").LibsndfileError as error:
             raise ValueError(f"the file is cut or damaged: {error.error_string}") from None
         return (wave, np.int32(rate)) if self.with_rate else wave
@@ -109,11 +149,11 @@ class Decode(AudioTransform):
             raise ValueError(f"it ends at {end / rate:g} s, so it has no samples from {first / rate:g} s on.")
         return first, min(wanted, end - first)
 
-    def _wave(self, sound: Any, rate: int, rng: Rng, segment: tuple[float, float] | None) -> np.ndarray:
+    def _wave(self, sound: Any, file: BinaryIO, rate: int, rng: Rng, segment: tuple[float, float] | None) -> np.ndarray:
         length, resampling = _length(sound), resampler(sound.samplerate, rate) if rate != sound.samplerate else None
         first, count = self._window(resampling.length(length) if resampling else length, rate, rng, segment)
         start, stop = resampling.inputs_of(first, count) if resampling else (first, first + count)
-        channels = _samples(sound, start := max(start, 0), min(stop, length), length).T
+        channels = _samples(sound, file, start := max(start, 0), min(stop, length), length)
         if self.mono and len(channels) > 1:
             channels = functools.reduce(np.add, channels)[None] / np.float32(len(channels))
         wave = resampling.outputs(channels, first, count, start) if resampling else channels

@@ -191,3 +191,15 @@ def test_a_missing_extra_is_named_when_the_pipeline_is_built(monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(ModuleNotFoundError, match=r"pip install 'feedline\[video\]'"):
         ds.video.DecodeClip()
+
+
+@pytest.mark.parametrize("name", ["wav", "vorbis"])
+def test_a_failure_to_read_is_not_taken_for_damage(name):
+    class Failing(io.BytesIO):
+        def readinto(self, buffer):
+            if self.tell() > 5000:
+                raise OSError("the disk is gone")
+            return super().readinto(buffer)
+
+    with pytest.raises(OSError, match="the disk is gone"):
+        audio.Decode().read(Failing(made(name)), ds.extend.Rng(1, 1))

@@ -1,12 +1,13 @@
 // Kernels for sound. Each does the same arithmetic in the same order on every CPU, so its results are the same bits.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
 // The compiler makes a function twice, and the loader picks the AVX2 one where the CPU has that.
-#if defined(__x86_64__) && defined(__linux__) && defined(__GNUC__) && !defined(__clang__)
-#define FEEDLINE_CLONED __attribute__((target_clones("avx2", "default")))
+#if defined(__x86_64__) && defined(__linux__) && !defined(__clang__) && __GNUC__ >= 12
+#define FEEDLINE_CLONED __attribute__((target_clones("arch=x86-64-v3", "default")))
 #else
 #define FEEDLINE_CLONED
 #endif
@@ -16,6 +17,10 @@ namespace feedline {
 
 constexpr int kLanes = 8;
 typedef float Lanes __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
+
+// The `length` samples of each channel of a FLAC file, channel after channel, between -1 and 1. False if the file is
+// damaged or unusual.
+bool decode_flac(const uint8_t* data, size_t size, int channels, int64_t length, float* out);
 
 // Whether `power_spectra` takes frames of this size: an even one with no prime factor above 5.
 bool has_fast_transform(int64_t size);

@@ -21,6 +21,18 @@ PYBIND11_MODULE(_audio, m) {
   m.def("has_fast_transform", &feedline::has_fast_transform, py::arg("size"));
 
   m.def(
+      "decode_flac",
+      [](std::string_view data, Floats out) {
+        require(out.ndim() == 2, "decode_flac: out must have the axes (channel, time)");
+        const int64_t channels = out.shape(0), length = out.shape(1);
+        float* result = out.mutable_data();
+        py::gil_scoped_release unlocked;
+        const auto* bytes = reinterpret_cast<const uint8_t*>(data.data());
+        return channels <= feedline::kLanes && feedline::decode_flac(bytes, data.size(), channels, length, result);
+      },
+      py::arg("data"), py::arg("out").noconvert());
+
+  m.def(
       "power_spectra",
       [](Floats signal, int64_t hop, Floats window, Floats out) {
         const int64_t size = window.size();
