@@ -12,6 +12,7 @@ from feedline.audio.pictures import picture_of
 from feedline.extend import FileReader, PerFileDataset, Rng, Rule, checked
 
 _LARGEST_FILE = 1 << 30  # of those that are not decoded from where they lie
+_UNREAD = (".m4a", ".aac", ".wma", ".sph")  # listed so that `Decode` names them, and none is passed over in silence
 _Segment = Annotated[Sequence[str], Rule(lambda names: len(names) == 2, "name two columns")]
 
 
@@ -21,7 +22,7 @@ class AudioReader(FileReader):
     decode: Decode | None
     segment: _Segment | None
 
-    extensions = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff")
+    extensions = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", *_UNREAD)
 
     def prepare(self) -> None:
         self.cost = self.decode.cost if self.decode else 5e-5

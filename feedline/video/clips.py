@@ -13,6 +13,8 @@ from feedline.extend import FileReader, PerFileDataset, Rng, Transform, as_file,
 from feedline.video.containers import pyav
 from feedline.video.reading import opened
 
+_READ = (".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".ts", ".mts", ".m2ts", ".h264", ".h265")
+_UNREAD = (".mpg", ".mpeg", ".flv", ".ogv")  # listed so that they are named as bad rows, and not passed over in silence
 _Number = Annotated[int, between(1, 2**20)]
 
 
@@ -81,7 +83,7 @@ class ClipReader(FileReader):
     decode: DecodeClip
     clips_per_video: _Number
 
-    extensions = (".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".ts", ".mts", ".h264", ".h265")
+    extensions = (*_READ, *_UNREAD)
 
     def prepare(self) -> None:
         self.rows_per_file, self.cost = self.clips_per_video, self.decode.cost

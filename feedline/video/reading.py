@@ -64,12 +64,15 @@ class Video:
         if not 0 < self.height * self.width <= MOST_PIXELS:
             said = f"has {self.width} x {self.height} pixels" if self.width else "is damaged or too large"
             raise ValueError(f"a frame {said}; the limit is {MOST_PIXELS:,} pixels.")
-        raw, usual, mean = form in ("h264", "hevc"), stream.guessed_rate, stream.average_rate
-        if not (rate := usual if usual and (raw or not mean or abs(usual - mean) < mean / 10) else mean):
-            raise ValueError("the video does not state its frame rate.")
-        self.rate, self.second = Fraction(rate), 1 / Fraction(stream.time_base)
-        if (first := next(self._from_key(), None)) is None:
+        if (first := next(packets := self._from_key(), None)) is None:
             raise ValueError("the video has no key frame.")
+        raw, self.second = form in ("h264", "hevc"), 1 / Fraction(stream.time_base)
+        usual, mean = stream.guessed_rate, None if raw else stream.average_rate
+        if form == "avi":  # its header counts the empty frames that fill the gaps between the real ones
+            usual = mean = self.second / (math.gcd(*(one.dts - first.dts for one in itertools.islice(packets, 8))) or 1)
+        if not (rate := usual if usual and (not mean or abs(usual - mean) < mean / 10) else mean):
+            raise ValueError("the video does not state its frame rate.")
+        self.rate = Fraction(rate)
         self._timed = first.pts is not None and (form in _WITH_TIMES or not (raw or self._codec.has_b_frames))
         self.start = max(first.pts, stream.start_time or 0) if self._timed else 0
 

@@ -11,7 +11,7 @@ from media_support import array, movie, scene, sound, tone, write_files
 from support import digests
 
 import feedline as ds
-from feedline import audio, extend, video
+from feedline import audio, extend, video, vision
 
 ROWS = 4
 FILTER = [1, -0.5], [0.4, 0.1]
@@ -74,11 +74,15 @@ def test_an_op_is_random_only_if_it_says_so(kind):
     assert (digests(dataset) != digests(dataset)) == op.random
 
 
+def side_by_side(kinds):
+    """Since starting a run takes longer than the ops do."""
+    return ds.zip(tuple(through(kind, kind.__name__)[0] for kind in kinds))
+
+
 @pytest.mark.parametrize("first", range(3))
 def test_every_op(first):
-    """Side by side, since starting workers takes longer than the ops do. tests/clients runs them on Ray."""
-    every = ds.zip(tuple(through(kind, kind.__name__)[0] for kind in OPS[first::3]))
-    extend.check_contract(every, executors=["inline"])
+    """tests/clients runs them on worker processes and on Ray."""
+    extend.check_contract(side_by_side(OPS[first::3]), executors=["inline"])
 
 
 def speech(root):
@@ -90,7 +94,8 @@ def speech(root):
 
 def clips(root):
     write_files(root, {f"{index}/a.mp4": movie(scene(20, seed=index)) for index in range(2)})
-    return video.ClipDataset(root, 2, 2, 3).batch(2)
+    augment = [vision.RandomResizedCrop(16), vision.Normalize([9], [7]), vision.HWC2CHW()]
+    return video.ClipDataset(root, 2, 2, 3).map(augment).batch(2)
 
 
 @pytest.mark.parametrize("build", [speech, clips])

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from media_support import sound, tone, write_files, write_tar
 from pyarrow import parquet
+from s3_support import bucket, s3_server  # noqa: F401
 from support import rows
 
 import feedline as ds
@@ -111,7 +112,8 @@ def test_tar_shards(ending, tmp_path):
         ("", {"path_column": "x"}, "path_column does not apply to a folder"),
         ("*/*.note", {"class_indexing": {"cat": 0}}, "class_indexing does not apply to a list of files"),
         ("t.csv", {}, r"has no column \"path\", only \['file'\]"),
-        ("t.csv", {"table_options": {"shuffle": True}}, "and not 'shuffle'"),
+        ("t.csv", {"table_options": {"shuffle": True}}, "pass shuffle as an argument of its own"),
+        ("t.*", {}, "t.csv is a table or an archive"),
         ("t.csv", {"path_column": "file", "columns_list": ["x"]}, 'there is no column "x"'),
         ("nothing", {}, "^PerFileDataset: there is no file"),
     ],
@@ -171,3 +173,13 @@ def test_the_audio_columns_of_parquet_and_shards(tmp_path):
     )
     for source, column in [(table, "a"), (table, "b"), (shard, "flac")]:
         np.testing.assert_array_equal(rows(source.map(audio.Decode(), column))[0][column], wave)
+
+
+def test_files_in_a_store(root, bucket):  # noqa: F811
+    write_files(root, {"t.csv": f"path\ncat/1.note\ns3://{bucket.name}/data/cat/deep/2.NOTE\n"})
+    write_tar(root / "s.tar", {"a.cls": b"4", "a.note": b"one"})
+    bucket.upload(root, "data")
+    assert table_of(bucket.uri("data"), with_path=True) == table_of(root, with_path=True)
+    assert table_of(bucket.uri("data/t.csv")) == [("c1",), ("c2",)]
+    assert table_of(bucket.uri("data/s.tar")) == [("one", 4)]
+    assert table_of(bucket.uri("data/*/*.note"), with_path=True) == [("c1", "cat/1.note"), ("d3", "dog/é 3.note")]

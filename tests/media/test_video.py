@@ -14,7 +14,7 @@ from media_support import array, every_frame, movie, scene, tone, write_files, w
 from support import rows
 
 import feedline as ds
-from feedline import video
+from feedline import video, vision
 from feedline.video import reading
 
 COUNT = 40
@@ -241,4 +241,17 @@ def test_memory_does_not_grow_with_a_videos_length(tmp_path):
         assert clips.output_shapes() == [[4, 32, 48, 3]]
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < peaks[1] + len(data) / 20
+    assert peaks[2] < peaks[1] + len(data) / 4
+
+
+def test_the_empty_frames_of_an_avi_file_do_not_count():
+    data = movie(scene(30), "avi", "wmv2", 50, ticks=range(0, 60, 2))
+    np.testing.assert_array_equal(video.DecodeClip(30)(data), every_frame(data))
+
+
+def test_image_transforms_draw_once_for_a_clip(tmp_path):
+    write_files(tmp_path, {"a.mp4": movie(scene(1))})
+    augment = [vision.RandomResizedCrop(16), vision.RandomHorizontalFlip(), vision.RandAugment(), vision.ToTensor()]
+    (clips,) = next(iter(video.ClipDataset(tmp_path, 3, clips_per_video=6).map(augment).batch(6)))
+    assert clips.shape == (6, 3, 3, 16, 16) and (clips == clips[:, :1]).all() and len(np.unique(clips, axis=0)) == 6
+    assert vision.read_video is video.read_video

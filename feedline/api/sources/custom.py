@@ -24,7 +24,7 @@ _TABLES: dict[tuple[str, ...], tuple[Any, dict[str, Any]]] = {
     (".jsonl", ".ndjson", ".json"): (JsonLinesDataset, {}),
     (".parquet", ".parq", ".pq"): (ParquetDataset, {}),
 }
-_PARSING = {"field_delim", "column_defaults", "column_names", "columns_list", "defaults", "encoding"}
+_SAMPLING = {"num_samples", "num_parallel_workers", "shuffle", "sampler", "num_shards", "shard_id", "cache"}
 
 
 class CustomDataset(SourceDataset):
@@ -62,8 +62,8 @@ class CustomDataset(SourceDataset):
 def _table(
     owner: str, files: Paths, ending: tuple[str, ...], path_column: str, root: Any, options: dict[str, Any]
 ) -> Table:
-    if unknown := options.keys() - _PARSING:
-        raise ValueError(f"table_options may hold {sorted(_PARSING)}, and not {min(unknown)!r}.")
+    if misplaced := options.keys() & _SAMPLING:
+        raise ValueError(f"pass {min(misplaced)} as an argument of its own, and not in table_options.")
     tables = find_files(owner, files, ending)
     if root is None and len({table.parent for table in tables}) > 1:
         raise ValueError("the tables are in several folders. Pass the one that their paths start from as root.")
@@ -98,6 +98,10 @@ def _file_list(owner: str, files: Paths, endings: tuple[str, ...], **given: Any)
     found = find_files(owner, files, endings)
     if given["extensions"] and not (found := [file for file in found if file.name.lower().endswith(endings)]):
         raise ValueError(f"none of the files ends in {', '.join(endings)}.")
+    listings = {suffix for suffixes in (_SHARDS, *_TABLES) for suffix in suffixes} - {*endings}
+    packed = tuple(suffix + codec for suffix in listings for codec in ("", ".gz", ".zst", ".bz2", ".xz"))
+    if odd := next((file for file in found if file.name.lower().endswith(packed)), None):
+        raise ValueError(f"{odd} is a table or an archive. Name only those, with their ending, and unpack a table.")
     return Loose.of_files(found)
 
 

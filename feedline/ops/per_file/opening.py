@@ -10,6 +10,8 @@ from feedline.blocks import values
 from feedline.common.checks import PathLike
 from feedline.storage import File, Location, locate, open_file
 
+_MOST_AHEAD = 1 << 20  # the bytes of a stretch that are fetched from a store at a time
+
 
 def open_at(place: Location) -> BinaryIO:
     if (file := place.file()) is None:
@@ -51,7 +53,7 @@ class _Stretch(io.RawIOBase):
 
 
 def open_stretch(file: File, start: int, size: int) -> BinaryIO:
-    return io.BufferedReader(_Stretch(open_file(file), start, size))
+    return io.BufferedReader(_Stretch(open_file(file, min(size, _MOST_AHEAD)), start, size))
 
 
 def as_file(value: Any) -> BinaryIO:
