@@ -25,14 +25,16 @@ T = TypeVar("T")
 _GAP = 64 << 10  # ranges closer than this are cheaper to fetch from a store as one
 _REQUEST = 4 << 20  # the most bytes in one request
 
-_first_seen: dict[File, Info] = {}  # this machine's own copies of the files that another machine found
+# How a file looks from here, where that is not as it was found: this machine has a copy of its own, or a store's
+# answers to reads have another time than its listings.
+_seen_as: dict[File, Info] = {}
 _checked_at: dict[File, float] = {}  # for stores that have a `check_interval`
 
 
 def _require(file: File, now: Info | None) -> None:
     known = Info(file.size, file.time)
     if now and not file.store and file.host != HOST:
-        known = _first_seen.setdefault(file, Info(file.size, now.time))
+        known = _seen_as.setdefault(file, Info(file.size, now.time))
     if now != known and (change := known.change_to(now)):
         raise OSError(f"{file} has changed since it was found: {change}.")
 
@@ -81,7 +83,11 @@ def _remote_ranges(file: File, starts: list[int], lengths: list[int]) -> list[by
     cuts = [[(at, min(at + _REQUEST, stop)) for at in range(start, stop, _REQUEST)] for start, stop in spans]
     answers = concurrently(lambda cut: _fetch(file, *cut), list(itertools.chain(*cuts)))
     for now in {now for _, now in answers}:
-        _require(file, now) if now else require_unchanged(file)
+        if now is None:
+            require_unchanged(file)
+        elif _seen_as.get(file, Info(file.size, file.time)).change_to(now):
+            _require(file, file.info() if now.size == file.size else now)
+            _seen_as[file] = now
     pieces = (piece for piece, _ in answers)
     data = [b"".join(itertools.islice(pieces, len(parts))) for parts in cuts]
     inside = [start - spans[span][0] for start, span in zip(starts, span_of)]

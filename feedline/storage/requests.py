@@ -15,6 +15,7 @@ R = TypeVar("R")
 
 AT_ONCE = 64  # the requests that one call has in flight
 MOST_THREADS = 128  # that all the calls of one process share
+_REQUEST_SECONDS = 2.5e-4
 _PAUSES = (0.1, 0.3, 1.0, 3.0)  # about the seconds before each retry
 _jitter = random.Random()  # so that requests that were throttled together do not come back together
 
@@ -40,13 +41,13 @@ def waited() -> float:
 
 
 @contextlib.contextmanager
-def round_trips(count: float = 1) -> Iterator[None]:
-    """Add the first of `count` equally long round trips, which the `with` block makes, to `waited`."""
+def round_trips(requests: int = 1) -> Iterator[None]:
+    """Add the time of the `with` block to `waited`, less about the CPU time of so many requests."""
     before, start = _waits.seconds, time.perf_counter()
     try:
         yield
     finally:
-        _waits.seconds = before + (time.perf_counter() - start) / max(1, count)
+        _waits.seconds = before + max(0.0, time.perf_counter() - start - requests * _REQUEST_SECONDS)
 
 
 def retried(request: Callable[[], T]) -> T:
@@ -94,7 +95,7 @@ def concurrently(
             except Exception as error:
                 failures[turn] = error
 
-    with round_trips(len(items) / threads):
+    with round_trips(len(items)):
         helpers = [in_background(work) for _ in range(min(len(items), threads) - 1)]
         try:
             work()

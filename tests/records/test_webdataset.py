@@ -1,5 +1,7 @@
+import gzip
 import io
 import tarfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from records_support import ids, plain, write_tar
 from support import rows
 
 import feedline as ds
+from feedline.ops.formats import webdataset
 
 
 def npy(array):
@@ -106,3 +109,36 @@ def test_damaged_archives(tmp_path):
         (path := tmp_path / f"bad{number}.tar").write_bytes(content)
         with pytest.raises(RuntimeError, match=f"{path.name}: at {cause}"):
             rows(read(path))
+
+
+def test_zeros_are_an_archives_end_or_else_damage(tmp_path):
+    good = write_tar(tmp_path / "a.tar", samples(range(1, 51)), format=tarfile.GNU_FORMAT).read_bytes()
+    members = good[: 100 * 1024]
+    for number, ending in enumerate([bytes(1024), bytes(512), bytes(2**17 - len(members)), bytes(1024) + good]):
+        (path := tmp_path / f"good{number}.tar").write_bytes(members + ending)
+        assert len(read(path)) == (100 if number == 3 else 50)
+    for number, content in enumerate([good[:8192] + bytes(4096) + good[12288:], good[:8192].ljust(len(good), b"\0")]):
+        (path := tmp_path / f"bad{number}.tar").write_bytes(content)
+        with pytest.raises(RuntimeError, match=rf"{path.name}: at offset 8192, .* bytes of zeros"):
+            len(read(path))
+
+
+def test_the_habits_of_the_webdataset_library(tmp_path, caplog):
+    link = tarfile.TarInfo("2.txt")
+    link.type, link.linkname = tarfile.LNKTYPE, "1.txt"
+    members = [
+        ("__meta__/about.json", b"{}"),
+        ("1.inx", b"3"),
+        ("1.class", b"cat"),
+        ("1.json.gz", gzip.compress(b"[1]")),
+    ]
+    (tmp_path / "a.tar").write_bytes(gzip.compress(link.tobuf() + write_tar(tmp_path / "a.tar", members).read_bytes()))
+    write_tar(tmp_path / "b.tar.xz", [("3.transcript", b"hi")], "w:xz", preset=0)
+    assert plain(read(tmp_path / "a.tar", "class", "inx")) == [{"class": "cat", "inx": [ord("3")]}]
+    assert "left out 1 links, such as 2.txt" in caplog.text
+    assert plain(read(f"{tmp_path}/a.tar::{tmp_path}/b.tar.xz", as_python=True)) == [
+        {"inx": 3, "class": b"cat", "json.gz": [1], "transcript": None},
+        {"inx": None, "class": None, "json.gz": None, "transcript": "hi"},
+    ]
+    with mock.patch.object(webdataset, "LARGEST_MEMBER", 2), pytest.raises(RuntimeError, match="at most 2 bytes"):
+        rows(read(tmp_path / "a.tar", as_python=True))

@@ -1,10 +1,16 @@
+import dataclasses
+import gzip
 import os
 import pty
 import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
+from records_support import write_tar
 from sources_support import column, write
 
 import feedline as ds
@@ -160,3 +166,31 @@ def test_a_walk_goes_by_name_and_a_list_of_files_by_whole_path(tmp_path):
     (tmp_path / "a" / "loop").symlink_to(".")
     with pytest.raises(OSError, match="loop of links"):
         root.walk()
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.txt.gz", "a.tar", "a.parquet", "a.arrow"])
+def test_a_file_that_is_replaced_by_one_of_the_same_size_is_noticed(tmp_path, name):
+    def save(digit, seconds):
+        if name == "a.tar":
+            write_tar(path, [("0.txt", digit.encode())])
+        elif "txt" in name:
+            write(path, gzip.compress(digit.encode()) if "gz" in name else digit)
+        else:
+            (pq.write_table if "parquet" in name else feather.write_feather)(pa.table({"x": [digit]}), path)
+        os.utime(path, (seconds, seconds))
+
+    path, kinds = tmp_path / name, {"tar": ds.WebDataset, "parquet": ds.ParquetDataset, "arrow": ds.ArrowDataset}
+    save("1", 100)
+    dataset = kinds.get(name[2:], ds.TextFileDataset)(path)
+    assert len(dataset) == 1
+    save("2", 200)
+    with pytest.raises(RuntimeError, match=f"{name} has changed since it was found"):
+        list(dataset)
+
+
+def test_another_machines_copy_may_have_another_time(tmp_path):
+    file = dataclasses.replace(find_file("Test", write(tmp_path / "a", b"01")), time=5, host="the trainer's")
+    assert read_ranges(file, [1], [1]) == [b"1"]
+    os.utime(file.path, (7, 7))
+    with pytest.raises(OSError, match="written again"):
+        read_ranges(file, [1], [1])

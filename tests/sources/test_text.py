@@ -214,3 +214,38 @@ def test_a_stray_json_value_is_the_one_at_fault(read):
 def test_a_json_document_is_refused(read):
     with pytest.raises(RuntimeError, match="does not have one JSON object to a line"):
         read(ds.JsonLinesDataset, json.dumps({"rows": [{"a": 1}, {"a": 2}]}, indent=1))
+
+
+def test_a_tab_separated_file_whose_quotes_are_text(read, caplog):
+    texts = ['"It opens here', "goes on", 'and closes here"', '"Jaws" is good']
+    content = "text\tn\n" + "".join(f"{text}\t1\n" for text in texts)
+    assert [row["text"] for row in read(ds.CSVDataset, content, field_delim="\t")] == texts
+    assert "kept as text" in caplog.text
+    content = content.rpartition('"Jaws"')[0]
+    with pytest.raises(RuntimeError, match=r'line 2.*quotes join lines.*quoting="none"'):
+        read(ds.CSVDataset, content, field_delim="\t")
+    assert [row["text"] for row in read(ds.CSVDataset, content, field_delim="\t", quoting="none")] == texts[:3]
+
+
+def test_quotes_that_break_the_standard_need_a_word_on_how_to_read_them(read):
+    spark = 'a,b\n"say \\"hi\\",\n\\\\",C:\\dir\n'
+    with pytest.raises(RuntimeError, match=r"text follows a closing quote on line 2 of .*backslash"):
+        read(ds.CSVDataset, spark)
+    assert read(ds.CSVDataset, spark, quoting="backslash") == [{"a": 'say "hi",\n\\', "b": "C:\\dir"}]
+    stray = 'a,b\n"Jaws" is good,1\n'
+    assert read(ds.CSVDataset, stray, quoting="double") == list(csv.DictReader(io.StringIO(stray)))
+
+
+def test_one_column_may_hold_other_separators(read, caplog):
+    assert read(ds.CSVDataset, "code\na = 1;\nreturn a;\n") == [{"code": "a = 1;"}, {"code": "return a;"}]
+    assert read(ds.CSVDataset, "tags\na|b\n1|2\n", column_defaults=[""]) == [{"tags": "a|b"}, {"tags": "1|2"}]
+    assert not caplog.text
+    assert read(ds.CSVDataset, "tags\na|b\nc|d\n") == [{"tags": "a|b"}, {"tags": "c|d"}]
+    assert "seems to be separated by '|'" in caplog.text
+
+
+def test_numbers_as_pandas_and_r_write_them_around_gaps(read):
+    found = read(ds.CSVDataset, "n,x,s\n1.0,NA,NA\nNA,N/A,\n-3,2,null\n", column_defaults=[-1, 0.5, "none"])
+    assert [list(row.values()) for row in found] == [[1, 0.5, "NA"], [-1, 0.5, "none"], [-3, 2.0, "null"]]
+    with pytest.raises(RuntimeError, match=r"holds '1\.000', which is no int32"):
+        read(ds.CSVDataset, "n\n1.000\n", column_defaults=[0])

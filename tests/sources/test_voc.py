@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from PIL import Image
 from sources_support import HEIGHT, WIDTH, column, voc_mask, voc_object, voc_xml, write, write_voc
 from support import rows
 
@@ -90,3 +91,22 @@ def test_masks_keep_their_class_indices(voc):
 def test_wrong_arguments(voc, options):
     with pytest.raises(ValueError, match="VOCDataset"):
         ds.VOCDataset(voc, **options)
+
+
+def test_masks_that_are_saved_as_colours(tmp_path):
+    def target(*colours):
+        Image.fromarray(np.uint8([colours])).save(tmp_path / "SegmentationClass" / "c.png")
+        return column(ds.VOCDataset(tmp_path, usage="val", decode=True), "target")[0]
+
+    write_voc(tmp_path)
+    assert target([0, 0, 0], [192, 128, 128], [224, 224, 192]) == [[0, 15, 255]]  # VOC's person, and its void
+    assert target([3, 3, 3], [0, 0, 0]) == [[3, 0]]
+    with pytest.raises(RuntimeError, match=r"c\.jpg.*#010203 is none of VOC's"):
+        target([1, 2, 3])
+    write(tmp_path / "labelmap.txt", "# label:color_rgb:parts:actions\r\nbackground:0,0,0::\r\ncat:1,2,3::\r\n")
+    assert target([1, 2, 3], [0, 0, 0]) == [[1, 0]]
+
+
+def test_the_list_of_one_class_gives_the_images_that_show_it(tmp_path):
+    write(write_voc(tmp_path) / "ImageSets/Main/cat_train.txt", "a -1\nb  1\nc  0\n")
+    assert column(ds.VOCDataset(tmp_path, "Detection", "cat_train", shuffle=False), "label") == [[[2], [1]], [[0], [2]]]

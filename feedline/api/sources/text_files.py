@@ -45,11 +45,15 @@ class LinesDataset(FilesDataset):
         if not any(codec_by_name(file.name) for file in text.all_files):
             super().__init__(text, num_samples, workers, shuffle, num_shards, shard_id, cache, by_file)
             return
+        if cache is not None:
+            raise ValueError(
+                f"{text.name}: compressed files are a stream, which a cache cannot hold. Use save instead."
+            )
         choose_sampler(text.name, None, shuffle, num_samples, num_shards, shard_id)  # for its checks
         ranks, rank = num_shards or 1, shard_id or 0
         stream = LineStream(text, level_of(shuffle), Share(rank, ranks, padded=False) if by_file else None)
         shard = StreamShard(*((1, 0) if by_file else (ranks, rank)), num_samples or None)
-        SourceDataset.__init__(self, stream, FileOrder(shard), workers, [Parse(stream)], cache)
+        SourceDataset.__init__(self, stream, FileOrder(shard), workers, [Parse(stream)])
 
     def _tree(self) -> Node:
         tree, sampler = super()._tree(), self._sampler

@@ -171,7 +171,7 @@ class JsonLines(Lines):
         if not self.names:
             raise ValueError(f"{self.catalog.files[0]} has no rows to take the columns from.")
         if not isinstance(self.as_python, bool):
-            self.names += [name for name in self.as_python if name not in self.names and not self.given]
+            self.names.extend([name for name in self.as_python if name not in self.names and not self.given])
             require_known(self.as_python, self.names, "as_python", "columns_list has")
         for name in self.names:
             if self._is_python(name) and (name,) not in self.kinds and name != ROW:

@@ -149,9 +149,6 @@ class LineStream(Stream):
         sizes = digest_of([[file.size for file in self.text.all_files]])
         return self.text.identity(), sizes, self.level.value, self.share is None
 
-    def cache_scope(self) -> Any:
-        return digest_of([[(file.path, file.time) for file in self.text.all_files]]), self.share
-
     def for_rank(self, rank: int) -> Self:
         return self.replace(share=self.share._replace(rank=rank % self.share.ranks)) if self.share else self
 

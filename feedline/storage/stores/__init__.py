@@ -6,7 +6,8 @@ A store is a URI without its path, such as "s3://bucket?region=eu-west-1", or a 
 |---|---|---|
 | `s3://`, `s3a://`, `s3n://`, Arrow's `S3FileSystem` | `s3` | feedline |
 | `http://`, `https://` | `web` | feedline |
-| `gs://`, `abfs://`, `hdfs://`, Arrow's other file systems | `arrow` | Arrow's client |
+| `gs://`, Arrow's `GcsFileSystem` | `gcs` | feedline; Arrow's client for listings |
+| `abfs://`, `hdfs://`, Arrow's other file systems | `arrow` | Arrow's client |
 | any other URI, such as `hf://`, and fsspec's file systems | `spec` | feedline, unless the file system does |
 """
 
@@ -73,11 +74,11 @@ def stays_in_process(store: str) -> bool:
 
 
 def _client_of(filesystem: Any, root: str) -> Client:
-    from feedline.storage.stores import arrow, s3, spec
+    from feedline.storage.stores import arrow, gcs, s3, spec
 
     if not hasattr(filesystem, "type_name"):
         return spec.Spec(filesystem, root)
-    return s3.S3(filesystem, root) if filesystem.type_name == "s3" else arrow.Arrow(filesystem, root)
+    return {"s3": s3.S3, "gcs": gcs.Gcs}.get(filesystem.type_name, arrow.Arrow)(filesystem, root)
 
 
 def _client_at(uri: str) -> Client:

@@ -1,15 +1,18 @@
 """Stores that `pyarrow.fs` reaches."""
 
-import datetime
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+import pyarrow as pa
 from pyarrow import fs
 
+from feedline.storage.requests import Refused
 from feedline.storage.stores.base import FOLDER, Client, Info
 
+T = TypeVar("T")
+
 _OPEN_FILES = 256
-_GCS_PATIENCE = datetime.timedelta(seconds=15)  # Arrow's own is a quarter of an hour
 
 
 def options_of(filesystem: Any) -> dict[str, Any]:
@@ -27,12 +30,15 @@ class Arrow(Client):
     """`root` is what Arrow's paths have in the place of the first slash, such as "bucket/"."""
 
     def __init__(self, filesystem: Any, root: str) -> None:
-        self._is_gcs = filesystem.type_name == "gcs"
-        if self._is_gcs and not (options := options_of(filesystem))["retry_time_limit"]:
-            filesystem = filesystem.__reduce__()[0](options | {"retry_time_limit": _GCS_PATIENCE})
         self.filesystem, self.root = filesystem, root
         self.retries = not isinstance(filesystem, fs.PyFileSystem)
-        self._handle = functools.lru_cache(_OPEN_FILES)(self._open)  # opening a file takes a request
+        self._handle = functools.lru_cache(_OPEN_FILES)(self.open)  # opening a file takes a request
+
+    def request(self, call: Callable[[], T]) -> T:
+        try:
+            return super().request(call)
+        except pa.ArrowException as error:
+            raise Refused(str(error)) from None
 
     def inner(self, path: str) -> str:
         return (self.root + path[1:]).rstrip("/") or self.root
@@ -44,11 +50,8 @@ class Arrow(Client):
         found = self.filesystem.get_file_info(fs.FileSelector(base := self.inner(path), True, recursive))
         return [(below, info) for one in found if (info := _info(one)) and (below := one.path[len(base) :].strip("/"))]
 
-    def _open(self, path: str, known: Info) -> Any:
-        handle = self.filesystem.open_input_file(self.inner(path))
-        if self._is_gcs:  # Arrow downloads such a file from its present position on, whatever range is read
-            handle.seek(max(0, known.size - 1))
-        return handle
+    def open(self, path: str, known: Info) -> Any:
+        return self.filesystem.open_input_file(self.inner(path))
 
     def read(self, path: str, known: Info, start: int, stop: int) -> tuple[bytes, Info | None]:
         handle = self._handle(path, known)
@@ -57,12 +60,6 @@ class Arrow(Client):
         return handle.read_at(stop - start, start), None
 
     def read_whole(self, path: str, limit: int) -> bytes | int:
-        if self._is_gcs:  # a stream is opened without the GIL
-            with self.filesystem.open_input_stream(self.inner(path), None) as stream:
-                pieces: list[bytes] = []
-                while sum(map(len, pieces)) <= limit and (piece := stream.read(1 << 20)):
-                    pieces.append(piece)
-                return b"".join(pieces) if (size := sum(map(len, pieces))) <= limit else size
         with self.filesystem.open_input_file(self.inner(path)) as file:
             return file.size() if file.size() > limit else file.read()
 

@@ -1,8 +1,4 @@
-"""S3 and the stores that speak its protocol. Arrow lists and writes, and feedline sends the reads itself.
-
-Arrow asks for an object's size with a HEAD before it reads, keeps 25 connections, and hides the headers that would show
-a replaced object. So a read is a GET that is signed here. Where that cannot work, Arrow reads.
-"""
+"""S3 and the stores that speak its protocol."""
 
 import contextlib
 import functools
@@ -17,9 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 from pyarrow import fs
 
 from feedline.storage.requests import Refused
-from feedline.storage.stores.arrow import Arrow, options_of
-from feedline.storage.stores.base import Info
-from feedline.storage.stores.web import Getter, Unreachable
+from feedline.storage.stores.arrow import options_of
+from feedline.storage.stores.direct import Direct
+from feedline.storage.stores.web import Getter
 
 T = TypeVar("T")
 
@@ -73,7 +69,7 @@ def _source_of_keys(options: dict[str, Any]) -> Callable[[], Any] | None:
 
 
 class _Signer(Getter):
-    redirects = False
+    browsing = False
 
     def __init__(self, options: dict[str, Any], keys: Callable[[], Any]) -> None:
         self._keys, self._region = keys, options["region"] or "us-east-1"
@@ -82,20 +78,12 @@ class _Signer(Getter):
         self._by_host = options["force_virtual_addressing"] or not options["endpoint_override"]
 
     def prepared(self, path: str) -> tuple[str, dict[str, str]]:
-        """`path` is Arrow's: "bucket/key"."""
         (scheme, host, prefix, *_), (bucket, _, key) = self._endpoint, path.partition("/")
         if self._by_host and "." not in bucket:
             host, path = f"{bucket}.{host}", key
         path = f"{prefix.rstrip('/')}/{urllib.parse.quote(path)}"
         keys = self._keys()
         return f"{scheme}://{host}{path}", signed_headers(keys, self._region, host, path, time.time()) if keys else {}
-
-
-def _signer(options: dict[str, Any]) -> _Signer | None:
-    elsewhere = not options["endpoint_override"] and any(name.startswith("AWS_ENDPOINT_URL") for name in os.environ)
-    if elsewhere or options["role_arn"] or options["proxy_options"]["host"] or options.get("tls_ca_file_path"):
-        return None
-    return _Signer(options, keys) if (keys := _source_of_keys(options)) else None
 
 
 @contextlib.contextmanager
@@ -107,7 +95,7 @@ def _lasting_failures() -> Iterator[None]:
         raise Refused(str(error)) if any(code in str(error) for code in _LASTING) else error from None
 
 
-class S3(Arrow):
+class S3(Direct):
     """Reads and listings go to a copy of the file system that tries once, since `request` retries them."""
 
     def __init__(self, filesystem: Any, root: str) -> None:
@@ -115,45 +103,16 @@ class S3(Arrow):
         once = {"retry_strategy": fs.AwsStandardS3RetryStrategy(max_attempts=1)}
         super().__init__(filesystem.__reduce__()[0](self._options | once), root)
         self.retries = False
-        self._proven = False  # whether a signed request has succeeded
 
-    @functools.cached_property
-    def _signer(self) -> _Signer | None:
-        return _signer(self._options)
+    def getter(self) -> Getter | None:
+        options = self._options
+        elsewhere = not options["endpoint_override"] and any(name.startswith("AWS_ENDPOINT_URL") for name in os.environ)
+        if elsewhere or options["role_arn"] or options["proxy_options"]["host"] or options.get("tls_ca_file_path"):
+            return None
+        return _Signer(options, keys) if (keys := _source_of_keys(options)) else None
 
-    def _either(self, signed: Callable[[_Signer], T], through_arrow: Callable[[], T]) -> T:
-        """If a signed request is turned away and Arrow's is not, Arrow knows more, and makes all further ones."""
-        if signer := self._signer:
-            try:
-                result, self._proven = signed(signer), True
-                return result
-            except (PermissionError, Refused):
-                pass
-            except Unreachable:
-                if self._proven:
-                    raise
-        with _lasting_failures():
-            result, self._signer = through_arrow(), None
-        return result
-
-    def info(self, path: str) -> Info | None:
-        with _lasting_failures():
-            return super().info(path)
-
-    def entries(self, path: str, recursive: bool) -> list[tuple[str, Info]]:
-        with _lasting_failures():
-            return super().entries(path, recursive)
-
-    def read(self, path: str, known: Info, start: int, stop: int) -> tuple[bytes, Info | None]:
-        return self._either(
-            lambda signer: signer.read(self.inner(path), known, start, stop),
-            lambda: Arrow.read(self, path, known, start, stop),
-        )
-
-    def read_whole(self, path: str, limit: int) -> bytes | int:
-        return self._either(
-            lambda signer: signer.read_whole(self.inner(path), limit), lambda: Arrow.read_whole(self, path, limit)
-        )
+    def request(self, call: Callable[[], T]) -> T:
+        return super().request(_lasting_failures()(call))
 
     def for_writing(self, path: str) -> tuple[Any, str]:
         return self._writer, self.inner(path)
