@@ -12,6 +12,7 @@ import hashlib
 import json
 import multiprocessing
 import random
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -80,10 +81,10 @@ def train(rank, options):
             model["steps"] += 1
             if model["steps"] == options.stop_after:
                 checkpoint.write_text(json.dumps([model, loader.state_dict()]))
-                print(f"rank {rank}: stopped after {model['steps']} steps")
+                sys.stdout.write(f"rank {rank}: stopped after {model['steps']} steps\n")
                 return
     checkpoint.unlink(missing_ok=True)
-    print(f"rank {rank}: {model['steps']} steps, {model['learned']} tokens to learn, digest {model['digest']}")
+    sys.stdout.write("rank {}: {steps} steps, {learned} tokens to learn, digest {digest}\n".format(rank, **model))
 
 
 def write_chats(folder):

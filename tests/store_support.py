@@ -8,6 +8,7 @@ import hashlib
 import http.server
 import itertools
 import json
+import socket
 import threading
 import time
 import urllib.parse
@@ -204,6 +205,13 @@ class Store(http.server.ThreadingHTTPServer):
 def store(monkeypatch):
     for name, value in {"AWS_EC2_METADATA_DISABLED": "true", "no_proxy": "*"}.items():
         monkeypatch.setenv(name, value)
+    look_up = socket.getaddrinfo
+
+    def loopback_only(host, *rest, **options):
+        assert host == "127.0.0.1", f"a client tried to reach {host}"
+        return look_up(host, *rest, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
     server = Store()
     yield server
     server.shutdown()

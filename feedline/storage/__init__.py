@@ -19,5 +19,17 @@ from feedline.storage.paths import File, Location, Paths, find_files, locate
 from feedline.storage.places import StorePath
 from feedline.storage.reading import open_file, read_files
 from feedline.storage.requests import concurrently
+from feedline.storage.stores import stays_in_process
 
-__all__ = ["File", "Location", "Paths", "StorePath", "concurrently", "find_files", "locate", "open_file", "read_files"]
+__all__ = [
+    "File",
+    "Location",
+    "Paths",
+    "StorePath",
+    "concurrently",
+    "find_files",
+    "locate",
+    "open_file",
+    "read_files",
+    "stays_in_process",
+]

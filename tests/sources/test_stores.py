@@ -52,12 +52,8 @@ def reads(store, method="GET"):
 def test_each_kind_of_store_gives_its_rows(store, kind, monkeypatch):
     if kind == "hf":
         hub = pytest.importorskip("huggingface_hub.constants")
-        for name, value in {
-            "ENDPOINT": f"http://{store.address}",
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_TELEMETRY": True,
-        }.items():
-            monkeypatch.setattr(hub, name, value)
+        monkeypatch.setattr(hub, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(hub, "HF_HUB_DISABLE_TELEMETRY", True)
     store.put("set/a é.parquet", parquet(id=[1, 2]))
     store.put("set/b.parquet", parquet(id=[3]))
     store.put("set/c.txt.gz", gzip.compress(b"one\ntwo\n"))
