@@ -12,6 +12,7 @@ from feedline.api.results import BatchDataset, RepeatDataset
 from feedline.api.sources.annotated import CocoDataset, ManifestDataset, VOCDataset
 from feedline.api.sources.image_folder import ImageFolderDataset
 from feedline.api.sources.mind import MindDataset
+from feedline.api.sources.per_file import ImageTableDataset
 from feedline.api.sources.public import CelebADataset, CityscapesDataset, CLUEDataset
 from feedline.api.sources.python import (
     FakeImageDataset,
@@ -69,6 +70,7 @@ __all__ = [
     "FashionMnistDataset",
     "GeneratorDataset",
     "ImageFolderDataset",
+    "ImageTableDataset",
     "IterSampler",
     "JsonLinesDataset",
     "ManifestDataset",

@@ -1,7 +1,8 @@
 """Sources and transforms of your own that run as the built-in ones do, and the check that they keep the guarantees."""
 
 from feedline.api.contract import check_contract
-from feedline.api.sources.custom import CustomDataset, PerFileDataset
+from feedline.api.sources.custom import CustomDataset
+from feedline.api.sources.per_file import PerFileDataset
 from feedline.blocks.keys import Rng
 from feedline.common.checks import Rule, above, at_least, between, checked
 from feedline.common.extras import import_extra

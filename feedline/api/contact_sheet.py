@@ -40,10 +40,18 @@ def _is_stack(value: Any) -> bool:
     return value.ndim > 3 or (value.ndim == 3 and value.shape[0] not in _CHANNELS and value.shape[2] not in _CHANNELS)
 
 
+def _shape(value: Any) -> tuple[int, ...]:
+    return (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+
+
+def _item(value: Any, index: int) -> Any:
+    return value[index] if isinstance(value, list) else value[index, ...]
+
+
 def _apart(row: Row, count: int) -> Iterator[Row]:
     """The rows of a batch. A column that does not have the batch's length goes with each of them."""
     for i in range(count):
-        yield {name: value[i, ...] if np.shape(value)[:1] == (count,) else value for name, value in row.items()}
+        yield {name: _item(value, i) if _shape(value)[:1] == (count,) else value for name, value in row.items()}
 
 
 def unbatched(row: Row, times: int) -> Iterator[Row]:
@@ -69,7 +77,7 @@ def _find_image(row: Row) -> str:
             return name
     if files := [name for name, value in row.items() if _is_file(value)]:
         return files[0]
-    found = ", ".join(f"{name} {np.shape(value)}" for name, value in row.items())
+    found = ", ".join(f"{name} {_shape(value)}" for name, value in row.items())
     raise ValueError(f"preview: no column looks like an image: {found}. Name one with image_column.")
 
 
@@ -92,7 +100,7 @@ def _picture(value: Any, normalize: Any) -> Image.Image:
     if _is_file(value):
         return Image.fromarray(Decode()(value))
     if not _numeric(value) or value.ndim not in (2, 3) or not value.size:
-        raise ValueError(f"expected an image, got {getattr(value, 'dtype', type(value))} of shape {np.shape(value)}.")
+        raise ValueError(f"expected an image, got {getattr(value, 'dtype', type(value))} of shape {_shape(value)}.")
     pixels = np.atleast_3d(value)
     if pixels.shape[2] not in _CHANNELS:
         pixels = pixels.transpose(1, 2, 0)
@@ -162,7 +170,7 @@ class Sheet:
             if _numeric(value) and value.ndim in (1, 2) and (value.shape[-1] >= 4 or not value.size):
                 return value.reshape(-1, max(4, value.shape[-1]))
             if self.box_column:
-                raise ValueError(f'preview: "{name}" has the shape {np.shape(value)}, and boxes have (count, 4).')
+                raise ValueError(f'preview: "{name}" has the shape {_shape(value)}, and boxes have (count, 4).')
         return None
 
     def _labels(self, row: Row) -> np.ndarray | None:

@@ -103,6 +103,15 @@ def test_a_whole_job(build, tmp_path):
     extend.check_contract(build(tmp_path), executors=["processes"])
 
 
+def test_a_state_fits_the_pipeline_from_json(tmp_path):
+    ds.config.set_executor("inline")
+    written = speech(tmp_path)
+    with written.create_dict_iterator() as old, ds.deserialize(ds.serialize(written)).create_dict_iterator() as new:
+        next(old)
+        new.load_state_dict(old.state_dict())
+        assert digests(new) == digests(old)
+
+
 def test_the_modules_load_on_first_use_and_a_stored_pipeline_loads_them(tmp_path):
     stored = Path(__file__).parents[1] / "data" / "audio" / "pipeline.json"
     script = f"""

@@ -77,7 +77,7 @@ def test_a_table_of_paths(name, root):
 
 
 def test_a_tables_options_and_its_bad_rows(root):
-    write_files(root, {"lists/a.csv": "1.note;5\nnone.note;6\n;7\nfile:///1.note;8\n"})
+    write_files(root, {"lists/a.csv": "1.note;5\nnone.note;6\n;7\nmemory://elsewhere/1.note;8\n"})
     options = {"field_delim": ";", "column_names": ["file", "label"], "column_defaults": ["", 0]}
     notes = PerFileDataset(
         root / "lists/a.csv", Note(), path_column="file", root=root / "cat", table_options=options, shuffle=False
@@ -88,7 +88,7 @@ def test_a_tables_options_and_its_bad_rows(root):
         missing, empty, outside = iterator.bad_rows
     assert missing.origin == f"row 1 ({root}/cat/none.note, listed in {root}/lists/a.csv, line 2)"
     assert "no file" in missing.cause
-    assert "must hold a path" in empty.cause and "outside the store" in outside.cause
+    assert "has no path" in empty.cause and "outside the store" in outside.cause
 
 
 @pytest.mark.parametrize("ending", ["tar", "tar.gz"])
@@ -114,7 +114,7 @@ def test_tar_shards(ending, tmp_path):
         ("t.csv", {}, r"has no column \"path\", only \['file'\]"),
         ("t.csv", {"table_options": {"shuffle": True}}, "pass shuffle as an argument of its own"),
         ("t.*", {}, "t.csv is a table or an archive"),
-        ("t.csv", {"path_column": "file", "columns_list": ["x"]}, 'there is no column "x"'),
+        ("t.csv", {"path_column": "file", "columns_list": ["x"]}, 'has no column "x"'),
         ("nothing", {}, "^PerFileDataset: there is no file"),
     ],
 )

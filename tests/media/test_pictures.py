@@ -1,9 +1,12 @@
 """`preview` of sound and of clips."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from media_support import every_frame, movie, scene, sound, write_files
+from pyarrow import parquet
 
+import feedline as ds
 from feedline import audio, transforms, video, vision
 
 MELS = audio.MelSpectrogram(n_mels=64)
@@ -42,3 +45,10 @@ def test_a_clip_is_a_strip_of_its_frames(chain, tmp_path):
     assert sheet.shape == (8 + 2 * 40, 8 + 6 * 50 + 6, 3)
     for index, frame in enumerate(every_frame(data)[::2]):
         np.testing.assert_array_equal(sheet[48:80, 8 + 50 * index :][:, :48], frame)
+
+
+def test_a_column_of_uneven_python_values_is_passed_over(tmp_path):
+    table = {"audio": [sound(np.zeros((1, 800)))] * 2, "words": [[["a"], []], [["b", "c"]]]}
+    parquet.write_table(pa.table(table), tmp_path / "t.parquet")
+    sounds = ds.ParquetDataset(tmp_path / "t.parquet", as_python=["words"]).map(audio.Decode(), "audio")
+    assert sounds.batch(2).preview(size=64).size == (152, 48)

@@ -1,1 +1,1 @@
-"""The op of `PerFileDataset`, and the lists of files that it reads."""
+"""The ops of `PerFileDataset` and `ImageTableDataset`, and the lists of files that they read."""

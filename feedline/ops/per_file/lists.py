@@ -1,5 +1,6 @@
-"""Numbered files, each with the values that come with it: from folders, from a table of paths, or from tar shards."""
+"""Numbered files, each with the values that come with it: from folders and from tar shards."""
 
+import contextlib
 import os
 import posixpath
 from collections.abc import Sequence
@@ -7,12 +8,12 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from feedline.blocks import values
+from feedline.blocks import columns
+from feedline.blocks.columns import Column
 from feedline.common.hashing import digest_of
-from feedline.ops.base import Source
 from feedline.ops.formats.webdataset import KEY, Shards, member_value
 from feedline.ops.per_file.opening import open_at, open_stretch
-from feedline.storage import File, Location, locate
+from feedline.storage import File, Location
 
 
 class Entry(NamedTuple):
@@ -24,9 +25,9 @@ class Entry(NamedTuple):
 
 
 class FileList:
-    """What the three kinds share. `load` comes first, and may be called again."""
+    """What all kinds share. `load` comes first, and may be called again."""
 
-    remote = False
+    store = ""  # that of the files
     classes: dict[str, int] | None = None
 
     def load(self) -> None:
@@ -44,6 +45,15 @@ class FileList:
     def open(self, number: int, names: Sequence[str]) -> Entry:
         raise NotImplementedError
 
+    def rows(self, numbers: np.ndarray, names: Sequence[str]) -> list[Column] | None:
+        """`row` for many files, as columns, or None if that is no quicker."""
+        return None
+
+    def classes_of_rows(self, column: str) -> np.ndarray:
+        if column not in self.columns():
+            raise ValueError(f'PKSampler needs the column "{column}", and the files come with {self.columns()}.')
+        return np.array([self.row(number, [column])[column].item() for number in range(len(self))])
+
     # These are as in `ops.base.Source`.
 
     def identity(self) -> Any:
@@ -60,13 +70,20 @@ class FileList:
 
 
 class Loose(FileList):
-    """Files by their paths below `root`, which are kept as one array of bytes. With `classes`, each has a label."""
+    """Files by their paths from `root`, which are kept as one array of bytes. `labels` are the column `label_name`."""
 
-    def __init__(self, root: Location, names: Sequence[str], classes: dict[str, int] | None = None) -> None:
-        self.root, self.classes, self.remote = root, classes, bool(root.store)
+    def __init__(
+        self,
+        root: Location,
+        names: Sequence[str],
+        labels: np.ndarray | None = None,
+        classes: dict[str, int] | None = None,
+        label_name: str = "label",
+    ) -> None:
+        self.root, self.store, self.classes, self.label_name = root, root.store, classes, label_name
         encoded = list(map(os.fsencode, names))
         self.names, self.ends = np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)])
-        self.labels = np.array([classes[name.partition("/")[0]] for name in names] if classes else [], np.int32)
+        self.labels = np.zeros(0, np.int32) if labels is None else labels
         self.digest = digest_of([self.names, self.ends, self.labels])
 
     @classmethod
@@ -92,7 +109,8 @@ class Loose(FileList):
                 f"{root / beside[0]} lies beside the subfolders, so it has no class. Move it, name the classes in "
                 f"class_indexing, or read the files without labels as {root / ('**/*' + endings[0])}."
             )
-        return cls(root, names, class_indexing or {name: label for label, name in enumerate(subfolders)})
+        classes = class_indexing or {name: label for label, name in enumerate(subfolders)}
+        return cls(root, names, np.array([classes[name.partition("/")[0]] for name in names], np.int32), classes)
 
     @classmethod
     def of_files(cls, files: Sequence[File]) -> "Loose":
@@ -102,30 +120,43 @@ class Loose(FileList):
     def __len__(self) -> int:
         return len(self.ends) - 1
 
-    def _name(self, number: int) -> str:
+    def name(self, number: int) -> str:
         return os.fsdecode(self.names[self.ends[number] : self.ends[number + 1]].tobytes())
 
+    def place(self, number: int) -> Location:
+        """Or `ValueError`, for a name that stands for none."""
+        return self.root / self.name(number)
+
     def columns(self) -> list[str]:
-        return ["label"] if self.classes else []
+        return [self.label_name] if len(self.labels) else []
+
+    def rows(self, numbers: np.ndarray, names: Sequence[str]) -> list[Column]:
+        return [self.labels[numbers] for _ in names]
 
     def row(self, number: int, names: Sequence[str]) -> dict[str, Any]:
-        return {name: self.labels[number, ...] for name in names}
+        return {name: columns.row(column, 0) for name, column in zip(names, self.rows(np.array([number]), names))}
+
+    def classes_of_rows(self, column: str) -> np.ndarray:
+        return self.labels if column == self.label_name and len(self.labels) else super().classes_of_rows(column)
 
     def open(self, number: int, names: Sequence[str]) -> Entry:
-        name = self._name(number)
-        return Entry(name, open_at(self.root / name), self.row(number, names))
+        return Entry(self.name(number), open_at(self.place(number)), self.row(number, names))
 
     def identity(self) -> Any:
         return self.digest
 
     def origin(self, number: int) -> str:
-        return str(self.root / self._name(number))
+        with contextlib.suppress(ValueError):
+            return str(self.place(number))
+        return ""
 
     def stamp(self, number: int) -> int:
-        return file.stamp if (file := (self.root / self._name(number)).file()) else 0
+        with contextlib.suppress(ValueError):
+            return file.stamp if (file := self.place(number).file()) else 0
+        return 0
 
     def paths(self) -> list[str]:
-        return [] if self.remote else [self.root.path]
+        return [] if self.store else [self.root.path]
 
 
 def common_folder(files: Sequence[File]) -> Location:
@@ -134,96 +165,17 @@ def common_folder(files: Sequence[File]) -> Location:
     return files[0].parent / posixpath.commonpath([posixpath.dirname(file.path) for file in files])
 
 
-class _OverSource(FileList):
-    """A list with a file for each row of a built-in source."""
+class Members(FileList):
+    """The member of each row of tar shards that has one of some endings. It is read in place, by seeking."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, source: Shards, endings: tuple[str, ...], store: str) -> None:
+        self.source, self.endings, self.store = source, endings, store
 
     def load(self) -> None:
         self.source.prepare()
 
     def __len__(self) -> int:
         return len(self.source)
-
-    def identity(self) -> Any:
-        return self.source.identity()
-
-    def origin(self, number: int) -> str:
-        return self.source.origin(number)
-
-    def stamp(self, number: int) -> int:
-        return self.source.stamp(number)
-
-    def paths(self) -> list[str]:
-        return self.source.paths()
-
-
-class Table(_OverSource):
-    """The files that a column names. A path starts from `root`, and cannot lead out of the store that it is in."""
-
-    def __init__(self, source: Source, column: str, root: Location) -> None:
-        super().__init__(source)
-        self.column, self.root, self.remote = column, root, bool(root.store)
-
-    def load(self) -> None:
-        super().load()
-        if self.column not in (known := self.source.columns()):
-            raise ValueError(f'the table has no column "{self.column}", only {known}. Name one with path_column.')
-
-    def columns(self) -> list[str]:
-        return [name for name in self.source.columns() if name != self.column]
-
-    def row(self, number: int, names: Sequence[str]) -> dict[str, Any]:
-        whole = dict(zip(self.source.columns(), self.source.read_row(number)))
-        return {name: whole[name] for name in names}
-
-    def _path(self, value: Any) -> str:
-        if values.kind(value) != "string" or value.size != 1 or not value.item():
-            raise ValueError(f'the column "{self.column}" must hold a path, and has {values.shown(value)!r:.80}.')
-        return value.item()
-
-    def _place(self, path: str) -> Location:
-        if "://" not in path:
-            return self.root / path
-        if not (self.remote and path.startswith(top := str(self.root / "/"))):
-            raise ValueError(f"{locate(path)} is outside the store of {self.root}. Pass its bucket as root.")
-        return self.root / f"/{path.removeprefix(top)}"
-
-    def _place_of(self, number: int) -> Location | None:
-        try:
-            return self._place(self._path(self.row(number, [self.column])[self.column]))
-        except (OSError, ValueError):  # `open` reports it
-            return None
-
-    def open(self, number: int, names: Sequence[str]) -> Entry:
-        row = self.row(number, [self.column, *names])
-        path = self._path(row.pop(self.column))
-        return Entry(path, open_at(self._place(path)), row)
-
-    def identity(self) -> Any:
-        return super().identity(), self.column
-
-    def origin(self, number: int) -> str:
-        place, line = self._place_of(number), super().origin(number)
-        return line if place is None else f"{place}, listed in {line}"
-
-    def stamp(self, number: int) -> int:
-        file = place.file() if (place := self._place_of(number)) else None
-        return super().stamp(number) ^ (file.stamp if file else 0)
-
-    def paths(self) -> list[str]:
-        return super().paths() + ([] if self.remote else [self.root.path])
-
-
-class Members(_OverSource):
-    """The member of each row of tar shards that has one of some endings. It is read in place, by seeking."""
-
-    source: Shards
-
-    def __init__(self, source: Shards, endings: tuple[str, ...], remote: bool) -> None:
-        super().__init__(source)
-        self.endings, self.remote = endings, remote
 
     def _is_wanted(self, extension: str) -> bool:
         return f".{extension}".endswith(self.endings)
@@ -247,4 +199,13 @@ class Members(_OverSource):
         return Entry(f"{self.source.key(number)}.{found[0]}", open_stretch(*members[found[0]]), row)
 
     def identity(self) -> Any:
-        return super().identity(), self.endings
+        return self.source.identity(), self.endings
+
+    def origin(self, number: int) -> str:
+        return self.source.origin(number)
+
+    def stamp(self, number: int) -> int:
+        return self.source.stamp(number)
+
+    def paths(self) -> list[str]:
+        return self.source.paths()
