@@ -88,7 +88,7 @@ class Report:
     done: bool = False  # whether the stream has ended
     printed: tuple[str, str] = ("", "")  # what a worker's stdout and stderr got
     copied: int = 0  # now and then: the bytes of the trainer's memory that a forked worker has had to copy
-    waited: float = 0.0  # the part of `seconds` that round trips to a store took, whatever the number of rows
+    waited: float = 0.0  # the part of `seconds` spent waiting for a store, or for a core, whatever the number of rows
     pid: int = 0
     host: str = ""  # the id of the Ray node that it ran on
 

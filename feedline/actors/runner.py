@@ -69,7 +69,7 @@ class Runner:
         self, job: Job, blocks: Sequence[Block], profiled: bool = False, trail: Callable[[Context], None] | None = None
     ) -> tuple[Block, Report]:
         """Raises `Cancelled` once `cancel` has been called."""
-        start, waited_before, thread = time.perf_counter(), waited(), threading.get_ident()
+        start, waited_before, thread = time.perf_counter(), waited() + queued_seconds(), threading.get_ident()
         context = Context(self._settings, Meter(profiled), self._own_process, trail)
         self._busy[thread] = context, start
         context.cancelled = self._cancelled
@@ -79,7 +79,7 @@ class Runner:
             del self._busy[thread]
         report = Report(len(block), block.nbytes, time.perf_counter() - start, block.error, block.gaps, pid=os.getpid())
         report.faults, report.fallbacks = context.faults, context.fallbacks
-        report.waited = waited() - waited_before
+        report.waited = min(waited() + queued_seconds() - waited_before, 0.9 * report.seconds)
         report.notes, report.spans = context.notes, context.meter.spans
         if isinstance(job, Advance) and block.error is None:
             cursor = self._cursors[job.node]

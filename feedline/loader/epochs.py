@@ -1,5 +1,6 @@
 """What a dataset object remembers between its loaders: the next epoch, the seed, and a run left for the next loop."""
 
+import os
 import secrets
 import weakref
 from collections.abc import Iterator, Sequence
@@ -24,8 +25,9 @@ class EpochCounter:
     `set_epoch` on any of those, or an edit to one, counts for this one too. `config.set_seed` starts the count again.
     """
 
-    def __init__(self, inputs: Sequence["EpochCounter"] = (), chosen: int | None = None) -> None:
+    def __init__(self, inputs: Sequence["EpochCounter"] = (), chosen: int | None = None, made_in: int = 0) -> None:
         self._inputs = list(inputs)
+        self.made_in = made_in or os.getpid()  # the process that built the dataset, of which this may be a copy
         self._chosen = ChosenEpoch() if chosen is None else ChosenEpoch(settings.tick(), chosen)
         self._edited_at = 0
         self.init_step = 0
@@ -40,7 +42,7 @@ class EpochCounter:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts at the epoch that was set, or else at the first."""
-        return EpochCounter, (self._inputs, self.chosen.epoch if self.chosen.tick else None)
+        return EpochCounter, (self._inputs, self.chosen.epoch if self.chosen.tick else None, self.made_in)
 
     def _walk(self) -> Iterator["EpochCounter"]:
         yield self
@@ -55,6 +57,11 @@ class EpochCounter:
 
     def choose(self, epoch: int) -> None:
         self._chosen = ChosenEpoch(settings.tick(), epoch)
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether another process built the dataset, or one that it was made from."""
+        return any(counter.made_in != os.getpid() for counter in self._walk())
 
     @property
     def edited_at(self) -> int:
@@ -76,14 +83,17 @@ class EpochCounter:
         self._catch_up()
         return self._next
 
-    def seed(self, shared: bool) -> int:
-        """`shared` says that other processes must come to the same order without being told."""
+    def seed(self, shared: bool, entropy: int | None = None) -> int:
+        """`shared` says that other processes must come to the same order without being told.
+
+        `entropy` stands in for the one that an unseeded dataset draws.
+        """
         self._catch_up()
         if self._seed is not None:
             return self._seed
         if settings.current.seed is not None:
             return settings.current.seed
-        return settings.DEFAULT_SEED if shared else self._entropy
+        return settings.DEFAULT_SEED if shared else self._entropy if entropy is None else entropy
 
     def count(self, epoch: int, seed: int | None) -> None:
         """A loader has used an epoch. With its `seed` it has just started or moved, and the next one follows on."""

@@ -12,6 +12,7 @@ from feedline.common import settings
 from feedline.common.checks import Count, checked
 from feedline.common.errors import OpError, warn_once
 from feedline.loader.epochs import EpochCounter
+from feedline.loader.torch_workers import check_dataloader_worker
 from feedline.ops.base import Op
 from feedline.ops.positions import ENDLESS
 
@@ -66,6 +67,7 @@ class Loader:
     """
 
     def __init__(self, feed: Feed, origin: Origin, progress: Progress | None = None) -> None:
+        check_dataloader_worker(origin.epochs, origin.ops, origin.sharded)
         self._feed, self._origin = feed, origin
         chosen, stepped = origin.epochs.chosen, origin.epochs.init_step > 0
         self._progress = progress or Progress(resumed=stepped, chosen_at=chosen.tick, epoch_was_set=chosen.tick > 0)
