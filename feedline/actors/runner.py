@@ -16,7 +16,7 @@ from feedline.common.settings import Settings
 from feedline.native._order import tags
 from feedline.ops.base import Cursor
 from feedline.ops.context import Context
-from feedline.ops.meter import Meter
+from feedline.ops.meter import Meter, queued_seconds
 from feedline.ops.node import Node
 from feedline.storage.requests import waited
 
