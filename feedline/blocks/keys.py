@@ -14,6 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from feedline.common import settings
+from feedline.native._order import mix
 
 T = TypeVar("T")
 _MASK = 2**64 - 1
@@ -67,7 +68,7 @@ class Rng:
         if self._key is None:
             self._key = derive(self.row, self.op)
         self._drawn += 1
-        return derive(self._key, self._drawn - 1)
+        return mix(self._key, self._drawn - 1)
 
     def random(self) -> float:
         """A float from 0 up to 1."""

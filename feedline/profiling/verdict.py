@@ -15,6 +15,7 @@ from feedline.profiling.tally import Counts, read
 _FED = 0.1  # a trainer that waits less than this share of its time is the limit itself
 _BUSY = 0.5  # the share of its time below which a stage is no limit
 _GIL_HELD = 0.6
+_CROWDED = 0.25  # the share of their time from which ops that wait for a core show that the machine is full
 _WORTH = 1.15  # the gain that makes a change worth advising
 _OVERHEAD = 1.08  # CPU in all, per CPU second in ops
 _MOST_WAITERS = 16
@@ -101,6 +102,9 @@ class _Judge:
         self.foreign = max(0.0, self.here["busy"] - self.here["cpu"]) / max(self.here["seconds"], 1e-9)
         used = sum(cost.cpu for cost in costs) * self.rate
         free = self.cores if pipeline["cluster_cores"] else min(self.cores, self.here["cores"] - self.foreign)
+        queued = sum(cost.queued for cost in costs if cost.step["stage"] is not None)
+        self.queueing = queued / max(queued + sum(cost.time for cost in costs), 1e-12)
+        self.full = self.queueing >= _CROWDED and not self.gil_bound
         in_process = sum(cost.cpu for cost in self.local) + loop["cpu"] / rows
         self.model = _Model(
             costs,
@@ -152,6 +156,8 @@ class _Judge:
             opening = f"No op is busy even half the time, {worst.step['name']} the most, at {self._speed(self.rate)}"
             return self._say(worst.step["name"], "idle", opening, _Advice(text, None, {}))
         remedies = list(self._remedies(worst, cause))
+        if self.full and cause == "cpu":  # more workers would only wait as well
+            remedies = [one for one in remedies if "num_parallel_workers" not in one.change]
         worthwhile = [one for one in remedies if (one.rate or 0) >= _WORTH * max(self.rate, self.model.rate())]
         spare_cores = _WORTH * self.model.cpu() * self.rate < self.model.cores
         advice = worthwhile or (spare_cores and remedies) or [self._last_resort(worst, cause)]
@@ -243,8 +249,11 @@ class _Judge:
 
     def _say(self, name: str, cause: str, opening: str, advice: _Advice, about: str = "about") -> Record:
         expect = f", and expect {about} {self._speed(advice.rate)}" if advice.rate else ""
-        crowded = self.model.cores < 0.75 * self.cores and cause != "consumer"
-        aside = f" Other programs kept {self.foreign:.1f} of this node's cores busy." if crowded else ""
+        aside = ""
+        if self.full and cause != "consumer":
+            aside += f" The ops waited for a core {self.queueing:.0%} of their time, so more workers would not help."
+        if self.model.cores < 0.75 * self.cores and cause != "consumer":
+            aside += f" Other programs kept {self.foreign:.1f} of this node's cores busy."
         return {
             "bottleneck": name,
             "cause": cause,

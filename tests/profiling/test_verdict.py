@@ -1,5 +1,8 @@
 """The verdict on planted bottlenecks. How near its predictions come is checked by benchmarks/profiling.py."""
 
+import os
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -57,6 +60,26 @@ def test_python_map(threads, cause):
 def test_a_function_that_waits_for_the_gil_is_not_blamed_for_it():
     summary = profiled(numbers(200).map(burner(0.004, "hog")).map(sleeper(0.001, "nap")).batch(5))
     assert summary["bottleneck"] == "map(hog)"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells how long a thread waited for a core")
+def test_no_more_workers_are_advised_on_a_full_machine(tmp_path):
+    """Two other programs share the one core that it may use, while feedline is told that there are four."""
+    photos = ds.ImageFolderDataset(write_photos(tmp_path, 3, size=(600, 800)), num_parallel_workers=1)
+    dataset = photos.map([vision.Decode(), vision.GaussianBlur(9)], num_parallel_workers=1).repeat(15)
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    rivals = [subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) for _ in range(2)]
+    try:
+        summary = profiled(dataset)
+    finally:
+        os.sched_setaffinity(0, cores)
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+    fused = next(op for op in summary["ops"] if "fused" in op["name"])
+    assert fused["queued_seconds"] > fused["cpu_seconds"] / 2 and not summary["change"]
+    assert "waited for a core" in summary["verdict"]
 
 
 def test_serial_generator():

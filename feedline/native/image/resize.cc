@@ -7,6 +7,7 @@
 namespace feedline {
 namespace {
 
+constexpr int kAhead = 4;   // rows
 constexpr int kSlack = 64;  // bytes or items that a vector step may pass the end of a buffer of ours by
 
 // The horizontal pass. Plain sums keep 7 bits of their fraction; fine ones are rounded to bytes.
@@ -252,7 +253,11 @@ void Resizer::run_linear(const Pixels& source, uint8_t* out) const {
   int kept_rows[2] = {-1, -1};
   const auto row = [&](int y) {
     int16_t* values = kept.data() + (y & 1) * (count + kSlack);
-    if (kept_rows[y & 1] != y) widen(source.at(kept_rows[y & 1] = y), source.end, values);
+    if (kept_rows[y & 1] == y) return values;
+    // An image from a cache is in main memory, and its rows are too short for the CPU to fetch ahead by itself.
+    for (size_t at = 0; y + kAhead < source.height && at < source.row(); at += 64)
+      __builtin_prefetch(source.at(y + kAhead) + at, 0, 2);
+    widen(source.at(kept_rows[y & 1] = y), source.end, values);
     return values;
   };
   for (size_t y = 0; y < rows_.first.size(); ++y, out += count) {

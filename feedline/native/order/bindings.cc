@@ -8,6 +8,8 @@ using I64 = py::array_t<int64_t, py::array::c_style>;
 using U64 = py::array_t<uint64_t, py::array::c_style>;
 
 PYBIND11_MODULE(_order, m) {
+  m.def("mix", feedline::mix);
+
   m.def(
       "permute",
       [](I64 positions, int64_t total, int64_t window, uint64_t key, bool inverse) {

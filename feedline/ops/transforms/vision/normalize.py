@@ -91,7 +91,9 @@ class Rescale(ImageOp):
 
     def apply(self, image: Any, rng: Rng) -> np.ndarray:
         if (image := as_array(image, stacked=True)).dtype == np.uint8:
-            _image.rescale(np.ascontiguousarray(image), self.rescale, self.shift, out := np.empty(image.shape, np.float32))
+            _image.rescale(
+                np.ascontiguousarray(image), self.rescale, self.shift, out := np.empty(image.shape, np.float32)
+            )
             return out
         result = np.multiply(image, self.rescale, dtype=np.float32)
         return np.add(result, self.shift, out=result)
