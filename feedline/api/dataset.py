@@ -202,12 +202,13 @@ class Dataset(Pipeline):
         """Stack rows into batches. `batch_size` may be a function of a `BatchInfo`.
 
         `per_batch_map` gets a list of values for each of `input_columns`, by default all, and then a `BatchInfo`. A
-        list that it returns is stacked; an array or a dict is the finished batch.
+        list that it returns is stacked; an array or a dict is the finished batch. Without it, `output_columns` has
+        nothing to do.
         """
         op = _batch_op(batch_size, drop_remainder)
         if per_batch_map is None:
-            if input_columns or output_columns:
-                raise ValueError("batch: input_columns and output_columns need per_batch_map.")
+            if input_columns:
+                raise ValueError("batch: input_columns needs per_batch_map.")
             return self._then(op, num_parallel_workers)
         reads, processes = as_names(input_columns), self._allows_processes(python_multiprocessing)
         mapper = PerBatch(per_batch_map, reads, as_names(output_columns), processes)
@@ -498,13 +499,13 @@ class Dataset(Pipeline):
     def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
         """The shapes of the first row. With `estimate`, those of all rows, with None for a size that varies."""
         if not estimate:
-            return [list(np.shape(value)) for value in self._first_row()]
+            return [list(getattr(value, "shape", ())) for value in self._first_row()]
         if self._count() == ENDLESS:
             raise RuntimeError("output_shapes: the dataset repeats without end, so not all rows can be seen.")
         shapes: list[list[int | None]] = []
         with self._look() as (_, rows):
             for row in rows:
-                seen: list[list[int | None]] = [list(np.shape(value)) for value in row]
+                seen = [list(getattr(value, "shape", ())) for value in row]
                 if shapes and list(map(len, seen)) != list(map(len, shapes)):
                     raise OpError(f"output_shapes: the rows differ in rank: {shapes} and {seen}.")
                 shapes = [[a if a == b else None for a, b in zip(old, new)] for old, new in zip(shapes or seen, seen)]

@@ -18,8 +18,10 @@ from feedline.api.results import (
 )
 
 MappableDataset = SourceDataset
+AudioBaseDataset = TextBaseDataset = UnionBaseDataset = VisionBaseDataset = Dataset  # every dataset has every method
 
 __all__ = [
+    "AudioBaseDataset",
     "BatchDataset",
     "BucketBatchByLengthDataset",
     "ConcatDataset",
@@ -36,5 +38,8 @@ __all__ = [
     "SourceDataset",
     "SyncWaitDataset",
     "TakeDataset",
+    "TextBaseDataset",
+    "UnionBaseDataset",
+    "VisionBaseDataset",
     "ZipDataset",
 ]

@@ -12,6 +12,7 @@ from feedline.api.pipeline_json.functions import load
 from feedline.api.pipeline_json.reading import Builder
 from feedline.common.checks import PathLike, checked
 from feedline.mindspore import callback, config, debug, engine, samplers, text, transforms, utils, vision
+from feedline.mindspore._adapter.datasets import COUNTERPARTS
 from feedline.mindspore.engine.datasets import *  # noqa: F403
 from feedline.mindspore.samplers import *  # noqa: F403
 
@@ -22,8 +23,8 @@ __all__ += ["callback", "config", "debug", "engine", "samplers", "text", "transf
 class _Builder(Builder):
     def __init__(self, objects: Mapping[str, Any]) -> None:
         super().__init__(objects)
-        own = vars(engine.datasets) | vars(vision) | vars(text) | vars(transforms)
-        self.sources = {name: own.get(name, kind) for name, kind in self.sources.items()}
+        own = vars(vision) | vars(text) | vars(transforms)
+        self.sources = {name: COUNTERPARTS.get(kind, kind) for name, kind in self.sources.items()}
         self.transforms = {name: own.get(name, kind) for name, kind in self.transforms.items()}
 
 
@@ -39,7 +40,7 @@ def deserialize(
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("audio", "dataloader"):
+    if name in ("audio", "dataloader", "extend", "video"):
         return importlib.import_module(f"{__name__}.{name}")
     if name.startswith("__") or not hasattr(feedline, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -80,7 +80,7 @@ def test_functions_get_python_objects_as_they_were():
 
     mapped = ds.GeneratorDataset(source, "x").map(step, python_multiprocessing=True)
     assert rows(mapped) == [{"tokens": [0, 5, 2], "is_int": True}, {"tokens": [1, 5, 2], "is_int": True}]
-    assert np.array(rows(mapped.batch(2))[0]["tokens"]).tolist() == [[0, 5, 2], [1, 5, 2]]
+    assert rows(mapped.batch(2))[0]["tokens"].tolist() == [[0, 5, 2], [1, 5, 2]]
     assert values(numbers(2).map([lambda x: [int(x)], lambda items: items + [7]])) == [[0, 7], [1, 7]]
 
 

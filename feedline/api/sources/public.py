@@ -7,8 +7,8 @@ from feedline.api.cache import DatasetCache
 from feedline.api.dataset import SourceDataset
 from feedline.api.pipeline import recorded
 from feedline.api.sources.arguments import SamplerLike, choose_sampler
-from feedline.api.sources.files import FilesDataset
 from feedline.api.sources.image_folder import decoding
+from feedline.api.sources.text_files import LinesDataset
 from feedline.common.checks import Count, Name, PathLike, Positive
 from feedline.ops.formats.celeba import CelebA
 from feedline.ops.formats.cityscapes import PARTS, Cityscapes, DecodeIds
@@ -82,7 +82,7 @@ class CityscapesDataset(SourceDataset):
         super().__init__(op, chosen, num_parallel_workers, maps, cache)
 
 
-class CLUEDataset(FilesDataset):
+class CLUEDataset(LinesDataset):
     """The files of one of CLUE's classification tasks, with a column for each of the task's keys, in sorted order.
 
     Texts are strings, and ids and places uint32. With `usage="test"` there are no labels.
@@ -102,4 +102,4 @@ class CLUEDataset(FilesDataset):
         cache: DatasetCache | None = None,
     ) -> None:
         op = Clue(find_files(Clue.name, dataset_files, (".json",)), task, usage)
-        super().__init__(op, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache)
+        super().__init__(op, num_samples, num_parallel_workers, shuffle, num_shards, shard_id, cache, equal_rows=True)

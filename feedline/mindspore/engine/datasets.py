@@ -1,6 +1,7 @@
 """`mindspore.dataset.engine.datasets`, which here has the sources too: a subclass of each of feedline's datasets."""
 
 import functools
+from types import ModuleType
 from typing import Any
 
 import feedline
@@ -48,13 +49,20 @@ class VOCDataset(feedline.VOCDataset, SourceDataset):
         self._decode = [op.replace(steps=decoding().steps) for op in self._decode]
 
 
-MappableDataset = SourceDataset
+def _counterparts(plain: ModuleType, module: str) -> dict[str, type]:
+    """The adapter's class for each dataset in one of feedline's modules. New ones are made for `module` to hold."""
+    classes = {name: one for name, one in vars(plain).items() if isinstance(one, type)}
+    kinds = {name: one for name, one in classes.items() if issubclass(one, _plain.Dataset)}
+    for kind in set(kinds.values()) - COUNTERPARTS.keys():
+        base = SourceDataset if issubclass(kind, _plain.SourceDataset) else Dataset
+        COUNTERPARTS[kind] = subclass(kind, module, (kind, base))
+    return {name: COUNTERPARTS[kind] for name, kind in kinds.items()}
+
+
 COUNTERPARTS[_plain.Dataset] = Dataset
 COUNTERPARTS.update({kind.__bases__[0]: kind for kind in (SourceDataset, GeneratorDataset, VOCDataset)})
-for _kind in [*vars(_bases).values(), *vars(feedline).values(), _plain.JoinedDataset]:
-    if isinstance(_kind, type) and issubclass(_kind, _plain.Dataset) and _kind not in COUNTERPARTS:
-        _base = SourceDataset if issubclass(_kind, _plain.SourceDataset) else Dataset
-        COUNTERPARTS[_kind] = globals()[_kind.__name__] = subclass(_kind, __name__, (_kind, _base))
+_classes = _counterparts(_plain, __name__) | _counterparts(_bases, __name__) | _counterparts(feedline, __name__)
+globals().update(_classes)
 
-__all__ = ["MappableDataset", "TransferDataset"]
-__all__ += [kind.__name__ for kind in COUNTERPARTS.values() if issubclass(kind, Dataset)]
+__all__ = ["TransferDataset"]
+__all__ += list(_classes)
