@@ -78,7 +78,7 @@ def _ending(rng):
             f'.batch({n}, per_batch_map=lambda x, i: (x, [i.get_batch_num()] * len(x)), output_columns=["x", "n"])',
             f'.map(lambda x: {{"n": int(x), "s": str(x), "a": A([x, x])}}).batch({n})',
             f".map(abs).map(T.OneHot({10 * n}))",
-            f".map(str).map(text.UnicodeCharTokenizer()).map(T.PadEnd([3], '_')).batch({n})",
+            f".map(lambda x: str(x)).map(text.UnicodeCharTokenizer()).map(T.PadEnd([3], '_')).batch({n})",
             f"{ragged}.batch({n})",
             f"{ragged}.padded_batch({n}, {drop}, pad_info={rng.choice([{}, {'x': ([3], -1)}, {'x': (None, 7)}])})",
             f'{ragged}.bucket_batch_by_length(["x"], [2, 4], [{n}, 2, 3], drop_remainder={drop})',

@@ -106,6 +106,7 @@ _RULES: dict[str, list[Rule]] = {
     "buffer_size": [_int32(ValueError)],
     "map.operations": [
         Rule(lambda x: x is not None and not (isinstance(x, list | tuple) and not x), "not be empty", RuntimeError),
+        _each(lambda x: not isinstance(x, type), "not be classes", ValueError),
         _each(lambda x: not _is_network(x), "not be operators of mindspore.nn or mindspore.ops", ValueError),
     ],
     "map.callbacks": [_LIST, _each(_does_something, "override a method of DSCallback", AttributeError)],
