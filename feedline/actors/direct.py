@@ -88,7 +88,7 @@ class RandomAccess:
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._evaluation = plan, _Evaluation(plan)
-        self._assembler, self._lock = Assembler(plan.visible_columns, plan.tail), threading.Lock()
+        self._assembler, self._lock = Assembler(plan.visible_columns), threading.Lock()
         self._root = self._evaluation._routing.root
         self._size = self._root.size(Lap(0), ENDLESS).known
 

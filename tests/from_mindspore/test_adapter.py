@@ -98,6 +98,8 @@ def test_sizes_steps_and_seeds():
     assert values(numbers(3).filter(lambda x: True if x else None)) == [1, 2]
     (source := numbers(4)).set_init_step(2)
     assert values(mapped := source.map(abs)) == [2, 3] and mapped.get_init_step() == 2
+    twice = values(numbers(9, shuffle=True).repeat(2))
+    assert twice[:9] == values(numbers(9, shuffle=True)) != twice[9:]
     ds.config.set_seed(3)
     assert (random.random(), np.random.rand()) == (random.Random(3).random(), np.random.RandomState(3).rand())
 

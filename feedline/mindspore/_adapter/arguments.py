@@ -117,6 +117,7 @@ _RULES: dict[str, list[Rule]] = {
     "bucket_boundaries": [_LIST],
     "bucket_batch_sizes": [_LIST],
     "concat.datasets": [_filled(RuntimeError)],
+    "sync_update.num_batch": [_is(int, None, error=RuntimeError)],
     "sizes": [_LIST, _items(int | float, "numbers")],
     # Sources and samplers.
     "dataset_dir": [_filled()],

@@ -16,6 +16,7 @@ from feedline.mindspore._adapter import iterators
 from feedline.mindspore._adapter.classes import as_kind, guarded
 from feedline.mindspore._adapter.functions import LenientFilter, PerBatchMap, adapted_steps
 from feedline.mindspore._adapter.images import with_conversions
+from feedline.mindspore._adapter.orders import with_plain_first_pass
 from feedline.ops.base import Op
 from feedline.ops.batching.per_batch import PerBatch
 from feedline.ops.callbacks import MapWithCallbacks
@@ -80,6 +81,10 @@ class Dataset(plain.Dataset):
 
     def _then(self, op: Op, workers: int | None = None) -> plain.Dataset:
         return super()._then(adapted(op), workers)
+
+    def _tree(self) -> Node:
+        tree = super()._tree()
+        return with_plain_first_pass(tree) if isinstance(self._op, Repeat) else tree
 
     def _settings(self, **overrides: Any) -> settings.Settings:
         chosen, modes = super()._settings(**overrides), settings.ErrorSamplesMode
