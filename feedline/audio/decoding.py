@@ -1,6 +1,7 @@
 """From the bytes of an audio file to a waveform."""
 
 import functools
+import io
 import os
 from dataclasses import KW_ONLY
 from typing import Any, BinaryIO, Self
@@ -17,7 +18,7 @@ from feedline.native import _audio
 
 _UNKNOWN = 2**63 - 1  # the length of a FLAC file that was written to a pipe
 _BLOCK = 1 << 16
-_MOST_TAGS = 1 << 24  # bytes
+_MOST_TAGS = _SMALL_FILE = 1 << 24  # bytes
 _SPEED_UP = 3  # about how many samples the FLAC kernel decodes in the time that libsndfile takes for one
 
 
@@ -127,6 +128,9 @@ class Decode(AudioTransform):
 
     def read(self, file: BinaryIO, rng: Rng, segment: tuple[float, float] | None = None) -> Any:
         """Decode from an open file. `segment` is the start and length in seconds of the only part that counts."""
+        if self.duration is None and segment is None and file.seek(0, os.SEEK_END) <= _SMALL_FILE:
+            file.seek(0)
+            file = io.BytesIO(file.read())  # one read, in place of many
         try:
             with _Guarded(file := whole(file)) as guarded, _sound_file()(guarded) as sound:
                 rate = self.sample_rate or sound.samplerate

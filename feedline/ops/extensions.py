@@ -31,6 +31,11 @@ def is_bundled(kind: type) -> bool:
     return kind.__module__.startswith("feedline.")
 
 
+def is_final(declared: "Declared", result: Any) -> bool:
+    """Whether a result needs no copy. An op from outside may write to the same array again; a bundled one does not."""
+    return is_bundled(type(declared)) and type(result) is np.ndarray and result.flags.c_contiguous
+
+
 def declared_name(kind: type) -> str:
     """How pipeline files name a class. The module, for a bundled class the public one, keeps it apart from others."""
     module = ".".join(kind.__module__.split(".")[:2]) if is_bundled(kind) else kind.__module__
@@ -277,7 +282,7 @@ class ExternalTransform(transform.Transform):
             raise ValueError("it draws random numbers, and its class says random = False.")
         if self.keeps_columns and (count := len(result) if isinstance(result, tuple) else 1) != len(args) - 1:
             raise ValueError(f"it gave {count} values for {len(args) - 1}, and its class says keeps_columns = True.")
-        return transform.taken(result)
+        return result if is_final(self.declared, result) else transform.taken(result)
 
 
 def _is_plain(value: Any) -> bool:

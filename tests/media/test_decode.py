@@ -202,4 +202,4 @@ def test_a_failure_to_read_is_not_taken_for_damage(name):
             return super().readinto(buffer)
 
     with pytest.raises(OSError, match="the disk is gone"):
-        audio.Decode().read(Failing(made(name)), ds.extend.Rng(1, 1))
+        audio.Decode(duration=9).read(Failing(made(name)), ds.extend.Rng(1, 1))

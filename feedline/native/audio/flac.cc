@@ -78,7 +78,8 @@ uint16_t checksum(const uint8_t* data, size_t size) {
   return crc;
 }
 
-FEEDLINE_INLINED int32_t unfolded(uint32_t code) { return code >> 1 ^ -(code & 1); }
+// A residual as a Rice code holds it: 0, -1, 1, -2 are 0, 1, 2, 3.
+FEEDLINE_INLINED int32_t folded(int32_t residual) { return static_cast<uint32_t>(residual) << 1 ^ residual >> 31; }
 
 // Rice codes into every kLanes-th place. It takes `AtOnce` from one word, or one the slow way where they do not fit.
 template <int AtOnce>
@@ -91,7 +92,7 @@ FEEDLINE_INLINED void read_rice(Bits& from, int parameter, int32_t* out, int cou
       for (int k = 0; k < AtOnce; ++k) {
         const int zeros = word ? __builtin_clzll(word) : 64, length = zeros + 1 + parameter;
         const uint32_t with_stop_bit = word >> (-length & 63);
-        out[k * kLanes] = unfolded(with_stop_bit + (static_cast<uint32_t>(zeros - 1) << parameter));
+        out[k * kLanes] = with_stop_bit + (static_cast<uint32_t>(zeros - 1) << parameter);
         word = word << (1 + parameter) << (zeros & 63), used += length;
       }
       if (__builtin_expect(used <= 57, 1)) {
@@ -100,7 +101,7 @@ FEEDLINE_INLINED void read_rice(Bits& from, int parameter, int32_t* out, int cou
       }
     }
     const uint32_t high = bits.take_unary() << parameter;
-    *out = unfolded(high | bits.take(parameter));
+    *out = high | bits.take(parameter);
     out += kLanes, --count;
   }
   from = bits;
@@ -112,7 +113,7 @@ FEEDLINE_INLINED bool read_residuals(Bits& bits, int order, int size, int32_t* o
   for (int at = order, end = each; end <= size && !bits.overran(); at = end, end += each) {
     const int parameter = bits.take(4 + method);
     if (parameter == (16 << method) - 1) {
-      for (const int width = bits.take(5); at < end; ++at) out[at * kLanes] = bits.take_signed(width);
+      for (const int width = bits.take(5); at < end; ++at) out[at * kLanes] = folded(bits.take_signed(width));
     } else if (parameter <= 10) {
       read_rice<4>(bits, parameter, out + at * kLanes, end - at);
     } else {
@@ -122,7 +123,7 @@ FEEDLINE_INLINED bool read_residuals(Bits& bits, int order, int size, int32_t* o
   return true;
 }
 
-// Up to kLanes subframes side by side: first their residuals, and after `restore` their samples.
+// Up to kLanes subframes side by side: first their folded residuals, and after `restore` their samples.
 class Subframes {
  public:
   void clear() {
@@ -140,7 +141,7 @@ class Subframes {
     depth -= wasted;
     int32_t* out = values_.data() + lane;
     if (kind < 2) {  // one constant, or samples as they are
-      for (int i = 0; i < size; ++i) out[i * kLanes] = kind || !i ? bits.take_signed(depth) : out[0];
+      for (int i = 0; i < size; ++i) out[i * kLanes] = kind || !i ? folded(bits.take_signed(depth)) : out[0];
       return true;
     }
     if (kind < 8 || (kind > 12 && kind < 32)) return false;
@@ -158,13 +159,17 @@ class Subframes {
       int64_t sum = 0;
       for (int k = 0; k < i; ++k) sum += weights[k] * first[i - 1 - k];
       const int64_t residual = first[i] - (sum >> shift);
-      if ((out[i * kLanes] = residual) != residual) return false;
+      if (static_cast<int32_t>(residual) != residual) return false;
+      out[i * kLanes] = folded(residual);
     }
     order_ = std::max(order_, order);
     return read_residuals(bits, order, size, out);
   }
 
-  FEEDLINE_INLINED void restore() {
+  // Encoders seldom go past an order of 8, and a constant lets the compiler unroll the sum.
+  FEEDLINE_INLINED void restore() { order_ <= 8 ? restore(8) : restore(order_); }
+
+  FEEDLINE_INLINED void restore(int order) {
     typedef double Four __attribute__((vector_size(32), aligned(8), may_alias));
     typedef int64_t Wide __attribute__((vector_size(32)));
     typedef int32_t Narrow __attribute__((vector_size(16), aligned(4), may_alias));
@@ -178,8 +183,12 @@ class Subframes {
         Narrow* values = reinterpret_cast<Narrow*>(values_.data() + (start + i) * kLanes);
         Four* now = history + 2 * (kMostOrder + i);
         Four sums[2];
-        for (int half : {0, 1}) sums[half] = __builtin_convertvector(values[half], Four) + kDown;
-        for (int k = order_ - 1; k >= 0; --k)
+        for (int half : {0, 1}) {
+          const Narrow residuals = (values[half] >> 1 & INT32_MAX) ^ -(values[half] & 1);
+          sums[half] = __builtin_convertvector(residuals, Four) + kDown;
+        }
+#pragma GCC unroll 8
+        for (int k = order - 1; k >= 0; --k)
           for (int half : {0, 1}) sums[half] += weights[2 * k + half] * now[half - 2 * (k + 1)];
         for (int half : {0, 1}) {
           const Four rounded = sums[half] + kRound;

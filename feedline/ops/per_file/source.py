@@ -14,7 +14,7 @@ from feedline.common.checks import Names, as_names, check
 from feedline.common.errors import OpError
 from feedline.ops.base import RunsIn, Source
 from feedline.ops.context import Context
-from feedline.ops.extensions import FileReader, is_bundled
+from feedline.ops.extensions import FileReader, is_bundled, is_final
 from feedline.ops.maps import require_columns, require_distinct
 from feedline.ops.per_file.lists import Entry, FileList
 from feedline.ops.snapshot import Watch
@@ -110,7 +110,8 @@ class PerFile(Source):
                 made = self.declared.read(file, parts[index], values.shown(row), rng)
             if len(made := made if isinstance(made, tuple) else (made,)) != len(self.made):
                 raise ValueError(f"read() gave {len(made)} values for the columns {self.made}.")
-            return [*map(values.as_value, made), *row.values(), *[values.text(name)] * self.with_path]
+            made = [one if is_final(self.declared, one) else values.as_value(one) for one in made]
+            return [*made, *row.values(), *[values.text(name)] * self.with_path]
 
         rows, block = context.each_row(self.called, block, one_row, user_code=self.third_party)
         return block.with_columns(dict(zip(self.columns(), map(list, zip(*rows)))))
