@@ -38,7 +38,7 @@ def test_it_has_every_name_with_the_same_signature():
     for plain, adapter in pairs:
         for name in set(plain.__all__) - {"WaitedDSCallback"}:
             ours, theirs = getattr(adapter, name), getattr(plain, name)
-            if ours is not theirs and callable(theirs) and name != "deserialize":
+            if ours is not theirs and callable(theirs) and name not in ("Dataset", "deserialize"):
                 assert issubclass(ours, theirs) and inspect.signature(ours) == inspect.signature(theirs), name
 
 

@@ -163,6 +163,11 @@ def test_a_data_frame_gives_its_columns():
     assert values(ds.NumpySlicesDataset(frame["a"], shuffle=False)) == [1, 2]
 
 
+def test_slices_of_dicts():
+    found = ds.NumpySlicesDataset([{"a": 1}, {"a": 2}], shuffle=False)
+    assert [row["a"].item() for (row,) in found] == [1, 2]
+
+
 def test_filtering_wikipedia():
     lines = ["Anarchism, 1984!", "#REDIRECT [[x]]", "a<ref n=x>b</ref>c &amp; d", "p <a\nb> q", "&" * 50_000 + "<a" * 9]
     cleaned = ["anarchism one nine eight four", "", "ac d", "p q", " ".join("a" * 9)]

@@ -14,7 +14,7 @@ from support import digest, digests, encode, firsts, numbers, picture, rows
 from test_contract import SAMPLES
 
 import feedline as ds
-from feedline import extend, transforms, vision
+from feedline import audio, extend, transforms, vision
 from feedline.api.pipeline import RECORDED
 from feedline.api.pipeline_json.reading import Builder
 from feedline.api.pipeline_json.writing import Writer, op_type
@@ -117,6 +117,10 @@ PIPELINES = {
     "celeba": lambda: ds.CelebADataset("celeba", usage="train"),
     "cityscapes": lambda: ds.CityscapesDataset("city", decode=True),
     "clue": lambda: ds.CLUEDataset("clue.json", "WSC"),
+    "per_file": lambda: audio.AudioDataset("photos", extensions=[".jpg"], with_path=True),
+    "image_table": lambda: ds.ImageTableDataset(
+        [(path, path.parent.name) for path in sorted(Path("photos").glob("*/*"))], decode=True
+    ),
     "cifar10": lambda: ds.Cifar10Dataset("cifar10"),
     "cifar100": lambda: ds.Cifar100Dataset("cifar100"),
     "cached": lambda: ds.ImageFolderDataset("photos", cache=ds.DatasetCache(3, 10, spilling=True)),

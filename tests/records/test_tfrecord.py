@@ -99,7 +99,7 @@ def test_wrong_arguments():
         with pytest.raises(ValueError, match="TFRecordDataset"):
             ds.TFRecordDataset(PLAIN, **options)
     with pytest.raises(RuntimeError, match="several unknown sizes"):
-        ds.TFRecordDataset(PLAIN, schema_of(a=("int64", [-1, -1])))
+        ds.TFRecordDataset(PLAIN, schema_of(a=("int64", [-1, 2, -1])))
     with pytest.raises(ValueError, match="no file"):
         ds.TFRecordDataset(FILES / "absent*")
     with pytest.raises(RuntimeError, match=r'columns_list names "lable".*payload'):

@@ -46,7 +46,7 @@ def _row_reader(names: list[str], types: Sequence[Any] | None, schema: Schema | 
         kinds = [declared[name] for name in names]
     if not names:
         raise ValueError("GeneratorDataset: give column_names or a schema.")
-    if kinds and len(kinds) != len(names):
+    if kinds and len(kinds) < len(names):
         raise ValueError(f"GeneratorDataset: there are {len(names)} column_names and {len(kinds)} column_types.")
     return RowReader(names, kinds)
 

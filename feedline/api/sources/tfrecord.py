@@ -14,8 +14,14 @@ from feedline.ops.schema import Schema, as_schema
 from feedline.storage.paths import Paths, find_files
 
 
+def _shape(column: dict[str, Any]) -> tuple[int, ...]:
+    """A column none of whose sizes is known is flat, whatever its rank."""
+    shape = tuple(column.get("shape", [-1]))
+    return (-1,) if set(shape) == {-1} else shape
+
+
 def _fields(schema: Schema) -> dict[str, Field]:
-    fields = [Field(column["name"], column["type"], tuple(column.get("shape", [-1]))) for column in schema.columns]
+    fields = [Field(column["name"], column["type"], _shape(column)) for column in schema.columns]
     for name, kind, shape in fields:
         if shape.count(-1) > 1:
             raise RuntimeError(f'TFRecordDataset: "{name}" has several unknown sizes, and a record stores no shape.')

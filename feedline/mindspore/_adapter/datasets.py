@@ -136,3 +136,4 @@ class Dataset(plain.Dataset):
 for _name, _method in inspect.getmembers(Dataset, inspect.isfunction):
     if not _name.startswith("_") or _name in ("__iter__", "__len__"):
         setattr(Dataset, _name, guarded(_name, _method))
+Dataset.__add__ = Dataset.concat  # type: ignore[method-assign]

@@ -7,9 +7,8 @@ from typing import Any
 
 from feedline.mindspore._adapter.classes import as_kind
 from feedline.ops.node import Node
-from feedline.ops.ordering.sampled import Sampled
+from feedline.ops.ordering.sampled import Sampled, SampledRouter
 from feedline.ops.positions import Lap
-from feedline.ops.router import Router
 
 
 class _Sampled(Sampled):
@@ -17,7 +16,7 @@ class _Sampled(Sampled):
         return super().identity(), "first pass as without repeat"
 
 
-class _SampledRouter(Router.registered[Sampled], of=_Sampled):  # type: ignore[misc,name-defined,call-arg]
+class _Router(SampledRouter, of=_Sampled):
     def order_key(self, lap: Lap) -> int:
         return super().order_key(lap if any(lap.repeats) else lap._replace(repeats=()))
 

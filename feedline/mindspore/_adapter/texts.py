@@ -120,7 +120,10 @@ class _ToVectors(_Otherwise):
 
 
 class _PythonTokenizer(_Otherwise):
-    """An array of strings is split string by string, into as many tokens each."""
+    """An array of strings is split string by string, into as many tokens each. Numbers become their digits."""
+
+    def _as_token(self, token: Any) -> Any:
+        return str(token) if isinstance(token, int | float) else token
 
     def apply(self, value: Any, rng: Rng) -> np.ndarray:
         split = super().apply

@@ -55,7 +55,7 @@ class Sampled(View):
             raise OpError(f"{self.title} failed: {error}") from cause
 
 
-class _SampledRouter(Router[Sampled], of=Sampled):
+class SampledRouter(Router[Sampled], of=Sampled):
     def start(self) -> None:
         self._orders: dict[Lap, Order] = self.per_lap()
 

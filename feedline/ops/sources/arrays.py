@@ -1,5 +1,6 @@
 """Sources of rows that are in memory or made up."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -20,10 +21,10 @@ def as_column(data: Any) -> Column:
     """Data sliced along its first axis. A numeric array is used as it is, without a copy."""
     if isinstance(data, np.ndarray) and data.dtype.kind in "biufc" and data.dtype.isnative:
         return np.asarray(data) if type(data) is not np.memmap else data
-    try:
-        return values.as_value(data)
-    except (TypeError, ValueError):  # rows of different shapes, or dicts
-        return [values.as_value(item) for item in data]
+    with contextlib.suppress(TypeError, ValueError):
+        if isinstance(whole := values.as_value(data), np.ndarray):
+            return whole
+    return [values.as_value(item) for item in data]  # rows of different shapes, or dicts
 
 
 class Arrays(Source):

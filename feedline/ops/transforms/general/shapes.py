@@ -77,6 +77,8 @@ class PadEnd(Stacked):
         return filled([count, *shape], "pad_value", nothing if self.pad_value is None else self.pad_value, like)
 
     def stacked(self, rows: np.ndarray) -> np.ndarray:
+        if rows.ndim == 1:  # scalars have no axis to pad
+            return rows
         padded = self._blank(len(rows), rows[0, ...])
         window = tuple(map(slice, map(min, rows.shape, padded.shape)))
         padded[window] = rows[window]

@@ -196,12 +196,16 @@ class PythonTokenizer(Transform):
     def __repr__(self) -> str:
         return f"{self.name}({function_name(self.tokenizer)})"
 
+    def _as_token(self, token: Any) -> Any:
+        return token
+
     def apply(self, value: Any, rng: Rng) -> np.ndarray:
         text = value.tolist() if isinstance(value, np.ndarray) else value
         if not isinstance(text, str | bytes):
             raise ValueError(f"expected one string per row, got {values.describe(value)}.")
         result = self.tokenizer(text.decode() if isinstance(text, bytes) else text)
-        tokens = [None] if isinstance(result, str) or not isinstance(result, Iterable) else list(result)
+        tokens = [None] if isinstance(result, str) or not isinstance(result, Iterable) else result
+        tokens = list(map(self._as_token, tokens))
         if not all(isinstance(token, str) for token in tokens):
             raise TypeError(f"the tokenizer must return a list of strings, got {result!r:.80}.")
         return string_vector(list(map(str, tokens)))
