@@ -62,7 +62,7 @@ def feedline(work):
 
 @loader("feedline")
 def feedline_first_epoch(work):
-    """No two files are the same, and each epoch is that of a new pipeline, so the seek index is built and never used."""
+    """No two files are alike, and each epoch is a new pipeline's, so the seek index is built and never used."""
     if not (work / "distinct").exists():
         for link in work.glob("photos/*/*"):
             (folder := work / "distinct" / link.parent.name).mkdir(parents=True, exist_ok=True)

@@ -29,6 +29,7 @@ class Backend:
 
     framework = "numpy"
     device = "cpu"
+    takes = ""  # what it can do of an offloaded chain, as `Settings.offload` has it
 
     def assembler(self, names: Sequence[str], tail: Tail) -> Assembler:
         """What it leaves deferred, `upload` makes."""

@@ -209,8 +209,8 @@ class Scheduler:
         return self.held_bytes + load.cost.nbytes * rows <= self.dispatcher.budget
 
     def _has_idle_replicas(self, load: Load, window: int) -> bool:
-        """Until a first ticket has shown what rows cost, one is all that is risked."""
-        return load.replicas < (window if load.cost.largest else 1)
+        """Until a first ticket has shown what rows cost, one is all that is risked, if memory has a budget."""
+        return load.replicas < (window if load.cost.largest or self.dispatcher.budget >= ENDLESS else 1)
 
     # The consumer's tickets.
 

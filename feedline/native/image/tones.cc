@@ -47,7 +47,7 @@ uint8_t clipped(double level) { return uint8_t(std::clamp(level, 0.0, 255.0)); }
 
 FEEDLINE_CLONES void solarize(const uint8_t* __restrict in, size_t count, uint8_t low, uint8_t high,
                               uint8_t* __restrict out) {
-  for (size_t i = 0; i < count; ++i) out[i] = (in[i] >= low) & (in[i] <= high) ? 255 - in[i] : in[i];
+  for (size_t i = 0; i < count; ++i) out[i] = ((in[i] >= low) & (in[i] <= high)) ? 255 - in[i] : in[i];
 }
 
 FEEDLINE_CLONES void posterize(const uint8_t* __restrict in, size_t count, uint8_t mask, uint8_t* __restrict out) {

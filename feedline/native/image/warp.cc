@@ -22,8 +22,8 @@ FEEDLINE_INLINE void locate(const double* matrix, int y, int count, Extent from,
   }
   const double right = from.width + 2.0 * kMargin, bottom = from.height + 2.0 * kMargin;
   for (int x = 0; x < count; ++x) {
-    xs[x] = (xs[x] > 0) & (xs[x] < right) ? xs[x] : 0;
-    ys[x] = (ys[x] > 0) & (ys[x] < bottom) ? ys[x] : 0;
+    xs[x] = ((xs[x] > 0) & (xs[x] < right)) ? xs[x] : 0;
+    ys[x] = ((ys[x] > 0) & (ys[x] < bottom)) ? ys[x] : 0;
   }
 }
 

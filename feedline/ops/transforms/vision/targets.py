@@ -167,7 +167,8 @@ class WithTargets(ImageOp):
         flat = given.ndim == 2 and given.shape[1] % 3 == 0
         if given.dtype.kind not in "iuf" or not (flat or (given.ndim == 3 and given.shape[2] in (2, 3))):
             raise ValueError(
-                f"expected keypoints of shape (count, points, 2 or 3) or (count, 3 * points), got {values.describe(given)}."
+                "expected keypoints of shape (count, points, 2 or 3) or (count, 3 * points), "
+                f"got {values.describe(given)}."
             )
         points = given.astype(np.float64).reshape((len(given), given[:, ::3].shape[-1], 3) if flat else given.shape)
         mirrored = np.arange(points.shape[1])
