@@ -8,32 +8,35 @@ from typing import Any
 class Plain:
     """Nested lists, dicts, scalars and None, as one value of a row. A batch of them is a list.
 
-    It is held pickled, so no op can change it, and each function that sees it gets a copy of its own. The pickles are
+    What can be changed is held pickled, so that each function that sees it gets a copy of its own. The pickles are
     made here and never stored.
     """
 
-    __slots__ = ("_held",)
+    __slots__ = ("_held", "nbytes")
 
     def __init__(self, value: Any) -> None:
+        if type(value) is str:
+            self._held: Any = value
+            self.nbytes = len(value)
+            return
         try:
-            self._held: bytes | list[Plain] = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+            self._held = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
         except RecursionError:
             raise ValueError("the value is nested too deeply.") from None
         except (pickle.PickleError, AttributeError) as error:
             raise TypeError(f"the value cannot be pickled: {error}") from None
+        self.nbytes = len(self._held)
 
     @classmethod
     def batch(cls, rows: Sequence["Plain"]) -> "Plain":
         batch = cls.__new__(cls)
-        batch._held = list(rows)
+        batch._held, batch.nbytes = list(rows), sum([row.nbytes for row in rows])
         return batch
 
     def get(self) -> Any:
-        return pickle.loads(self._held) if isinstance(self._held, bytes) else [row.get() for row in self._held]
-
-    @property
-    def nbytes(self) -> int:
-        return len(self._held) if isinstance(self._held, bytes) else sum(row.nbytes for row in self._held)
+        if type(held := self._held) is str:
+            return held
+        return pickle.loads(held) if type(held) is bytes else [row.get() for row in held]
 
     def __repr__(self) -> str:
         return f"Plain({self.get()!r})"

@@ -67,8 +67,8 @@ def unpacked(
             for piece in pieces:
                 if by_arrow and not file.store:
                     require_unchanged(file)
-                advance(packed.tell() - offset)
-                offset = packed.tell()
+                passed, offset = offset, packed.tell()
+                advance(offset - passed)
                 yield piece
         except (OSError, lzma.LZMAError) as error:
             if str(file) in str(error):  # it is no fault of the data

@@ -17,12 +17,13 @@ from typing import Any, BinaryIO, TypeVar
 import numpy as np
 
 from feedline.storage.places import HOST, File, Location
-from feedline.storage.requests import AT_ONCE, concurrently
-from feedline.storage.stores import Info
+from feedline.storage.requests import AT_ONCE, concurrently, round_trips
+from feedline.storage.stores import Client, Info
 
 T = TypeVar("T")
 
 _GAP = 64 << 10  # ranges closer than this are cheaper to fetch from a store as one
+_FEWEST_IN_BULK = 5  # requests; fewer get a thread each
 _REQUEST = 4 << 20  # the most bytes in one request
 
 # How a file looks from here, where that is not as it was found: this machine has a copy of its own, or a store's
@@ -67,31 +68,59 @@ def _fetch(file: File, start: int, stop: int) -> tuple[bytes, Info | None]:
         raise OSError(f"{file} cannot be read at offset {start:,}: {error}") from None
 
 
-def _remote_ranges(file: File, starts: list[int], lengths: list[int]) -> list[bytes]:
-    """Ranges from a store, in few requests: near ranges are joined, and long ones are split.
+def _in_bulk(places: Sequence[Location], read_many: Callable[[Client], list[T | None]]) -> list[T | None]:
+    """What a store's way of making many requests gives, if the places are many and in one store."""
+    if len(places) < _FEWEST_IN_BULK or not places[0].store or len({place.store for place in places}) > 1:
+        return [None] * len(places)
+    try:
+        with round_trips(len(places)):
+            return read_many(places[0].client)
+    except OSError:  # each request on its own will name its file
+        return [None] * len(places)
 
-    With a `_GAP` of 4 and a `_REQUEST` of 50, the ranges 0-10, 12-15 and 100-180 take the requests 0-15, 100-150 and
-    150-180, which run at the same time.
-    """
-    spans: list[list[int]] = []
-    span_of = [0] * len(starts)
-    for index in sorted(range(len(starts)), key=starts.__getitem__):
-        if not spans or starts[index] > spans[-1][1] + _GAP:
-            spans.append([starts[index]] * 2)
-        spans[-1][1] = max(spans[-1][1], starts[index] + lengths[index])
-        span_of[index] = len(spans) - 1
-    cuts = [[(at, min(at + _REQUEST, stop)) for at in range(start, stop, _REQUEST)] for start, stop in spans]
-    answers = concurrently(lambda cut: _fetch(file, *cut), list(itertools.chain(*cuts)))
-    for now in {now for _, now in answers}:
-        if now is None:
-            require_unchanged(file)
-        elif _seen_as.get(file, Info(file.size, file.time)).change_to(now):
+
+def _completed(found: list[T | None], read: Callable[[int], T], threads: int = AT_ONCE) -> list[T]:
+    """The results with each None replaced by what `read` gives for its index."""
+    missing = iter(concurrently(read, [index for index, one in enumerate(found) if one is None], threads))
+    return [next(missing) if one is None else one for one in found]
+
+
+def _fetch_all(cuts: list[tuple[File, int, int]]) -> list[bytes]:
+    """Ranges from stores, with one request each."""
+    ranges = [(file.path, start, stop) for file, start, stop in cuts]
+    found = _in_bulk([file for file, _, _ in cuts], lambda client: client.read_many(ranges))
+    found = [one if one and len(one[0]) == stop - start else None for one, (_, start, stop) in zip(found, ranges)]
+    answers = _completed(found, lambda index: _fetch(*cuts[index]))
+    seen = {(file, now) for (file, _, _), (_, now) in zip(cuts, answers)}
+    concurrently(require_unchanged, [file for file, now in seen if now is None])
+    for file, now in seen:
+        if now and _seen_as.get(file, Info(file.size, file.time)).change_to(now):
             _require(file, file.info() if now.size == file.size else now)
             _seen_as[file] = now
-    pieces = (piece for piece, _ in answers)
+    return [data for data, _ in answers]
+
+
+def read_remote(ranges: Sequence[tuple[File, int, int]]) -> list[bytes]:
+    """Each (file, start, length) from stores, in few requests: near ranges are joined, and long ones are split.
+
+    With a `_GAP` of 4 and a `_REQUEST` of 50, the ranges 0-10, 12-15 and 100-180 of a file take the requests 0-15,
+    100-150 and 150-180, which run at the same time.
+    """
+    spans: list[list[Any]] = []  # a file, a start and a stop
+    span_of = [0] * len(ranges)
+    for index in sorted(range(len(ranges)), key=lambda index: (id(ranges[index][0]), ranges[index][1])):
+        file, start, length = ranges[index]
+        if not spans or file is not spans[-1][0] or start > spans[-1][2] + _GAP:
+            spans.append([file, start, start])
+        spans[-1][2] = max(spans[-1][2], start + length)
+        span_of[index] = len(spans) - 1
+    cuts = [
+        [(file, at, min(at + _REQUEST, stop)) for at in range(start, stop, _REQUEST)] for file, start, stop in spans
+    ]
+    pieces = iter(_fetch_all(list(itertools.chain(*cuts))))
     data = [b"".join(itertools.islice(pieces, len(parts))) for parts in cuts]
-    inside = [start - spans[span][0] for start, span in zip(starts, span_of)]
-    return [data[span][at : at + length] for span, at, length in zip(span_of, inside, lengths)]
+    inside = [start - spans[span][1] for (_, start, _), span in zip(ranges, span_of)]
+    return [data[span][at : at + length] for span, at, (_, _, length) in zip(span_of, inside, ranges)]
 
 
 def read_ranges(file: File, starts: Sequence[int] | np.ndarray, lengths: Sequence[int] | np.ndarray) -> list[bytes]:
@@ -104,7 +133,7 @@ def read_ranges(file: File, starts: Sequence[int] | np.ndarray, lengths: Sequenc
         if start < 0 or length < 0 or start + length > file.size:
             raise ValueError(f"{file} ends at offset {file.size:,}, short of {length:,} bytes at offset {start:,}.")
     if file.store:
-        return _remote_ranges(file, firsts, counts)
+        return read_remote([(file, start, length) for start, length in zip(firsts, counts)])
     with open(file.path, "rb", buffering=0) as local:
         descriptor = local.fileno()
         found = [os.pread(descriptor, length, start) for start, length in zip(firsts, counts)]
@@ -141,7 +170,9 @@ def read_whole(place: Location, limit: int) -> np.ndarray:
 def read_files(places: Sequence[Location], limit: int) -> list[np.ndarray]:
     """`read_whole` for many files, with up to `AT_ONCE` requests in flight. The first file that fails raises."""
     threads = AT_ONCE if any(place.store for place in places) else 1
-    return concurrently(functools.partial(read_whole, limit=limit), places, threads)
+    found = _in_bulk(places, lambda client: client.read_many_whole([place.path for place in places], limit))
+    arrays = [np.frombuffer(data, np.uint8) if isinstance(data, bytes) else None for data in found]
+    return _completed(arrays, lambda index: read_whole(places[index], limit), threads)
 
 
 class _RangedFile(io.RawIOBase):

@@ -31,7 +31,7 @@ COUNTS = [30, 0, 1, 55, 14]
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
     ds.config.set_executor("inline")
-    for name, value in {"WINDOW": 3000, "_STEP": 1000, "_OPEN_FILES": 3}.items():
+    for name, value in {"WINDOW": 3000, "_STEP": 1000, "_OPEN_FILES": 3, "_PIECE": 301}.items():
         monkeypatch.setattr(line_stream, name, value)
     monkeypatch.setattr(lines, "_BLOCK", 301)
 

@@ -18,8 +18,8 @@ from support import rows
 
 import feedline as ds
 from feedline.storage import find_files, locate, read_files, requests
-from feedline.storage.reading import read_range
-from feedline.storage.stores import s3, web
+from feedline.storage.reading import read_range, read_remote
+from feedline.storage.stores import connections, s3, web
 
 # ruff: noqa: F811
 
@@ -118,8 +118,9 @@ def test_images_take_one_request_each_and_many_at_a_time(store):
         store.put(f"cat/{number:02}.jpg", bytes([number]))
     together = threading.Barrier(48, timeout=60)
     store.before_read = lambda handler: together.wait() and None
-    found = read_files([locate(store.uri("s3", name)) for name in store.files], 10)
-    assert [data.item() for data in found] == list(range(48))
+    for _ in range(2):  # on threads, and then, once a request has succeeded, from one
+        found = read_files([locate(store.uri("s3", name)) for name in store.files], 10)
+        assert [data.item() for data in found] == list(range(48))
     store.before_read = lambda handler: None
     store.requests.clear()
     assert len(rows(ds.ImageFolderDataset(store.uri("s3")))) == len(reads(store)) == 48
@@ -249,3 +250,30 @@ def test_a_store_whose_answers_have_another_time_than_its_listings(store):
     (file,) = find_files("Test", store.uri("gs", "a"))
     with mock.patch("email.utils.formatdate", return_value="Mon, 01 Jan 2024 00:00:00 GMT"):
         assert [read_range(file), read_range(file)] == [b"data"] * 2
+
+
+def test_among_many_requests_those_that_fail_are_made_again(store, monkeypatch):
+    def trouble(handler):
+        if (kind := next(troubles, None)) == "hang up":
+            raise ConnectionResetError
+        return kind
+
+    monkeypatch.setattr(connections, "_LARGE_BODY", 90)
+    contents = [bytes([number]) * (number + 1) for number in range(100)]
+    for number, content in enumerate(contents):
+        store.put(f"{number:02}", content)
+    files = find_files("Test", store.uri("s3", "*"))
+    read_range(files[0])
+    store.before_read = trouble
+    for read in (
+        lambda: [data.tobytes() for data in read_files(files, 100)],
+        lambda: read_remote([(file, 0, file.size) for file in files]),
+    ):
+        troubles = iter([None, 503, "hang up", None, 500, "hang up"])
+        assert read() == contents
+    store.put("07", bytes(8))
+    with pytest.raises(OSError, match="07 has changed"):
+        read()
+    del store.files["09"]
+    with pytest.raises(FileNotFoundError, match="/09 cannot be read"):
+        read_files(files, 100)

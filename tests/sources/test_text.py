@@ -249,3 +249,14 @@ def test_numbers_as_pandas_and_r_write_them_around_gaps(read):
     assert [list(row.values()) for row in found] == [[1, 0.5, "NA"], [-1, 0.5, "none"], [-3, 2.0, "null"]]
     with pytest.raises(RuntimeError, match=r"holds '1\.000', which is no int32"):
         read(ds.CSVDataset, "n\n1.000\n", column_defaults=[0])
+
+
+@pytest.mark.parametrize(
+    "value", ["-0", "1e400", "0.1e-320", str(2**70), "-Infinity", '"\\ud800\\u0000"', '"é"', "true"]
+)
+def test_flat_rows_have_the_values_that_pythons_parser_gives(read, value):
+    """Arrow parses such rows where it can."""
+    usual = value if value[0] in '"t' else "0.5"
+    want = json.loads(value)
+    found = read(ds.JsonLinesDataset, f'{{"a": {usual}, "b": [1]}}\n{{"a": {value}}}', columns_list=["a"])[1]["a"]
+    assert repr(found) == repr(float(want) if usual == "0.5" else want)

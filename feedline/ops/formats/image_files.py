@@ -4,7 +4,7 @@ import contextlib
 import logging
 import posixpath
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,7 @@ from feedline.ops.context import Context
 from feedline.ops.transforms.vision.decode import LARGEST_FILE, open_image
 from feedline.storage.index import Index, text_at, texts
 from feedline.storage.paths import Location, local_paths
-from feedline.storage.reading import read_whole
-from feedline.storage.requests import concurrently
+from feedline.storage.reading import read_files, read_whole
 from feedline.storage.stores import stays_in_process
 
 log = logging.getLogger("feedline")
@@ -35,6 +34,8 @@ _MOST_WARNINGS = 10
 
 class ImageFiles(Source):
     """Images under `root`. Implement `load`, `locations` and `read_row`. Rows in a store are fetched many at a time."""
+
+    _fetched: Mapping[Location, np.ndarray] = {}  # in a copy of the op that reads one block
 
     def __init__(self, root: Location, decrypt: Decrypt | None) -> None:
         self.root, self.decrypt = root, decrypt
@@ -68,7 +69,7 @@ class ImageFiles(Source):
     def fetch(self, place: Location) -> np.ndarray:
         if self.decrypt is not None:
             return np.frombuffer(self.decrypt(str(place)), np.uint8)
-        return read_whole(place, LARGEST_FILE)
+        return self._fetched[place] if self._fetched and place in self._fetched else read_whole(place, LARGEST_FILE)
 
     @property
     def remote(self) -> bool:
@@ -77,7 +78,9 @@ class ImageFiles(Source):
     def read_block(self, records: np.ndarray) -> Sequence[Column] | None:
         if self.user_code or not self.remote:
             return None
-        return [list(column) for column in zip(*concurrently(self.read_row, records.tolist()))]
+        places = [place for record in records.tolist() for place in self.locations(record)]
+        reader = self.replace(_fetched=dict(zip(places, read_files(places, LARGEST_FILE))))
+        return [list(column) for column in zip(*map(reader.read_row, records.tolist()))]
 
 
 def _size_of(data: np.ndarray, upright: bool) -> tuple[int, int] | None:

@@ -103,6 +103,7 @@ class JsonLines(Lines):
         self.names = list(names)
         self.kinds: dict[Place, str] = {}
         self.fills: dict[Place, Any] = {}  # the defaults, each at its place
+        self.flat: dict[str, str] = {}  # each column's kind, if all have held one scalar in every sampled row
 
     def syntax(self) -> Syntax:
         return Syntax(self.encoding, arrays=True)
@@ -176,6 +177,14 @@ class JsonLines(Lines):
         for name in self.names:
             if self._is_python(name) and (name,) not in self.kinds and name != ROW:
                 log.warning('%s: none of the sampled rows has "%s". It is None where it is missing.', self.title, name)
+        if not self.partitions and all(self._is_flat(name, counts.get((name,))) for name in self.names):
+            self.flat.update({name: self.kinds[name,] for name in self.names})
+
+    def _is_flat(self, name: str, kinds: collections.Counter[str] | None) -> bool:
+        """A Python value must stay the int or the float that it was written as, so its column cannot be of floats."""
+        return bool(kinds and not kinds[""] and self.kinds[name,]) and not (
+            self._is_python(name) and self.kinds[name,] == "float"
+        )
 
     def _is_python(self, name: str) -> bool:
         return self.as_python is True or name in (self.as_python or ())
@@ -225,6 +234,15 @@ class JsonLines(Lines):
             return [self._array(item, (name,)) for item in items]
         except RecursionError:
             raise ValueError(f'"{name}" is nested too deeply.') from None
+
+    def parse_utf8(self, rows: list[bytes]) -> Sequence[Column] | None:
+        if not self.flat:
+            return None
+        from feedline.ops.formats.flat_json import flat_columns  # it loads pyarrow
+
+        if (found := flat_columns(rows, self.flat, bool(self.given))) is None:
+            return None
+        return [list(map(Plain, one.tolist())) if self._is_python(name) else one for name, one in zip(self.flat, found)]
 
     def parse_from(self, lines: list[str], files: np.ndarray) -> Sequence[Column]:
         records = [_record(line) for line in lines]

@@ -14,6 +14,7 @@ from feedline.blocks import columns
 from feedline.blocks.block import RECORD, Block
 from feedline.blocks.columns import Column
 from feedline.blocks.keys import derive
+from feedline.blocks.runs import ends_of
 from feedline.common.errors import OpError, warn_once
 from feedline.common.hashing import digest_of
 from feedline.native._order import permute, tags
@@ -29,19 +30,21 @@ from feedline.storage.requests import concurrently, in_background, round_trips
 
 # Saved states depend on these four.
 WINDOW = 32 << 20  # the bytes of text whose rows are mixed at a time
-_STEP = 2 << 20  # those that are read at a time when rows are not mixed
+_STEP = 12 << 20  # those that are read at a time when rows are not mixed
 _OPEN_FILES = 16  # that a window draws from
 _ROW_WEIGHT = 64  # what a row counts for beyond its bytes, so that short rows do not fill the memory
 
+_PIECE = 2 << 20  # unpacked at a time. After each, the thread has to wait for the GIL several times
 _SAMPLED_FILES = 8
 # A record is the file's number, a flag for an item of a JSON array, and the number of the line or the item.
 _FILE_SHIFT, _ITEM = 40, 1 << 39
+_STOP, _RECORD, _BUFFER = 1, 2, 3  # columns of `_Rows.table`
 
 
 class _Rows(NamedTuple):
-    """Some rows of one file: `table` has their offsets within `data`, their lengths and their records."""
+    """The columns of `table` are each row's start and stop, its record, and which of the `buffers` it lies in."""
 
-    data: bytes
+    buffers: list[bytes]
     table: np.ndarray
 
 
@@ -54,7 +57,7 @@ class _OpenFile:
     def __init__(self, text: Lines, number: int, size: int) -> None:
         self._number, self._size = number, size
         self._header, self._line_end = text.margins(file := text.all_files[number])
-        self.finder = text.finder(file)
+        self.finder = text.finder(file, piece=min(size, _PIECE))
         self._found = iter(self.finder)
         self._pieces: list[bytes] = []
         self._offset = 0  # of the first piece
@@ -94,18 +97,27 @@ class _OpenFile:
             if self._ended or count < len(self._table):
                 break
             self._read_on()
-        table, self._table = self._table[:count, :-1].copy(), self._table[count:]
-        data = b"".join(self._pieces) if count else b""
-        table[:, START] -= self._offset
+        rows, self._table = self._located(self._table[:count]), self._table[count:]
         self._drop_passed_bytes()
-        if self._line_end:
-            end = self._line_end.encode(self.finder.codec)
-            table[:, LENGTH] -= len(end) * np.array(
-                [data.endswith(end, at, at + length) for at, length, _ in table.tolist()], int
-            )
+        buffers, table = rows
+        if end := self._line_end and self._line_end.encode(self.finder.codec):
+            table[[buffers[at].endswith(end, start, stop) for start, stop, _, at in table.tolist()], _STOP] -= len(end)
         if self.finder.unit.byteorder == ">":  # `Parse` has one codec for all files
-            data = np.frombuffer(data, self.finder.unit).byteswap().tobytes()
-        return _Rows(data, table)
+            buffers[:] = [np.frombuffer(data, self.finder.unit).byteswap().tobytes() for data in buffers]
+        return rows
+
+    def _located(self, rows: np.ndarray) -> _Rows:
+        """Rows stay in the pieces that they came in. One that spans several gets a buffer of its own."""
+        buffers, ends = list(self._pieces), self._offset + ends_of(map(len, self._pieces))
+        pieces = np.searchsorted(ends, rows[:, START], "right") - 1
+        starts = rows[:, START] - ends[pieces]
+        table = np.column_stack([starts, starts + rows[:, LENGTH], rows[:, _RECORD], pieces])
+        for row in np.flatnonzero(rows[:, START] + rows[:, LENGTH] > ends[pieces + 1]).tolist():
+            start, stop = rows[row, START], rows[row, START] + rows[row, LENGTH]
+            parts = zip(self._pieces, ends.tolist())
+            buffers.append(b"".join(data[max(0, start - at) : max(0, stop - at)] for data, at in parts))
+            table[row] = 0, stop - start, rows[row, _RECORD], len(buffers) - 1
+        return _Rows(buffers, table)
 
 
 class _Place(NamedTuple):
@@ -117,7 +129,7 @@ class _Place(NamedTuple):
 
 
 class _Window(NamedTuple):
-    """Rows in their final order. The columns of `table` are a start, a stop, a record, and an index into `buffers`."""
+    """Rows in their final order, held as in `_Rows`."""
 
     buffers: list[bytes]
     table: np.ndarray
@@ -195,8 +207,11 @@ class _Windows:
         shares = concurrently(self._share, lanes, _OPEN_FILES)
         ended = [self._open.pop(number).finder for number, _ in lanes if self._open[number].exhausted]
         left = [[number, taken + 1] for number, taken in lanes if number in self._open]
-        table = np.concatenate([np.insert(rows.table, 3, lane, axis=1) for lane, rows in enumerate(shares)])
-        table[:, LENGTH] += table[:, START]
+        buffers: list[bytes] = []
+        for rows in shares:
+            rows.table[:, _BUFFER] += len(buffers)
+            buffers += rows.buffers
+        table = np.concatenate([rows.table for rows in shares])
         if self._mixes and (count := len(table)):
             table = table[permute(np.arange(count), count, count, derive(self._key, 1, place.window))]
         warnings = [
@@ -205,7 +220,7 @@ class _Windows:
             if getattr(finder.scanner, "hollow_rows", 0)
         ]
         after = _Place(place.window + 1, begun, left) if left or begun < len(self._order) else None
-        return _Window([rows.data for rows in shares], table, after, warnings)
+        return _Window(buffers, table, after, warnings)
 
 
 class _Reading(Cursor):
@@ -243,7 +258,7 @@ class _Reading(Cursor):
                 buffers, table, after, _ = self._current(context)
             picked = table[self._given : self._given + rows]
             lines = np.empty(len(picked), object)
-            lines[:] = [buffers[lane][start:stop] for start, stop, _, lane in picked.tolist()]
+            lines[:] = [buffers[at][start:stop] for start, stop, _, at in picked.tolist()]
             slots = np.arange(self._position, self._position + len(picked))
             self._given, self._position, span.rows = (
                 self._given + len(picked),
@@ -251,7 +266,7 @@ class _Reading(Cursor):
                 len(picked),
             )
             self.done = after is None and self._given >= len(table)
-            made = Block({"line": lines}, tags(context.row_key, slots, picked[:, LINE].copy(), context.node))
+            made = Block({"line": lines}, tags(context.row_key, slots, picked[:, _RECORD].copy(), context.node))
             return made if len(made) else Block.empty()
 
     def checkpoint(self) -> tuple[int, Checkpoint]:
@@ -273,11 +288,9 @@ class Parse(Map):
 
     def _columns(self, lines: Column, records: np.ndarray) -> Sequence[Column]:
         rows = lines.tolist() if isinstance(lines, np.ndarray) else [line.item() for line in lines]
-        codec = (
-            self.text.encoding[:6] + "-le"
-            if self.text.encoding.startswith(("utf-16", "utf-32"))
-            else self.text.encoding
-        )
+        if (codec := self.text.encoding) == "utf-8" and (found := self.text.parse_utf8(rows)):
+            return found
+        codec = f"{codec[:6]}-le" if codec.startswith(("utf-16", "utf-32")) else codec
         return self.text.parse_from(self.text.decoded({"codec": np.array(codec)}, rows), records >> _FILE_SHIFT)
 
     def apply(self, block: Block, context: Context) -> Block:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.blocks import values
+from feedline.blocks import columns, values
 from feedline.blocks.columns import Column
 from feedline.blocks.runs import ends_of
 from feedline.ops.formats.file_source import FileSource
@@ -46,6 +46,10 @@ class Lines(FileSource):
         """`parse`, for a format that has columns in its files' paths. `files` has each row's place in `all_files`."""
         return self.parse(lines)
 
+    def parse_utf8(self, rows: list[bytes]) -> Sequence[Column] | None:
+        """A quicker way to the same columns, for rows that are not decoded yet. None leaves them to `parse`."""
+        return None
+
     def margins(self, file: File) -> tuple[int, str]:
         """For a stream: how many rows are the file's header, and what to drop from the end of each of the others."""
         return 0, ""
@@ -57,8 +61,8 @@ class Lines(FileSource):
     def syntax(self) -> Syntax:
         return Syntax(self.encoding, skip_blank=self.skip_blank)
 
-    def finder(self, file: File, advance: Callable[[int], None] = lambda count: None) -> RowFinder:
-        return RowFinder(file, unpacked(file, codec_by_name(file.name), _BLOCK, advance), self.syntax())
+    def finder(self, file: File, advance: Callable[[int], None] = lambda count: None, piece: int = 0) -> RowFinder:
+        return RowFinder(file, unpacked(file, codec_by_name(file.name), piece or _BLOCK, advance), self.syntax())
 
     def index_options(self) -> Any:
         return (self.encoding, self.syntax().separator) + ("heads",) * self.heads_only
@@ -140,11 +144,13 @@ class Lines(FileSource):
         return Spans(file, index["starts"][body], index["lengths"][body], chunk_ends)
 
     def read_block(self, records: np.ndarray) -> Sequence[Column]:
-        def read(number: int, rows: np.ndarray) -> list[str]:
-            return self.decoded(self.catalog.indexes[number], self._reader.read(self._spans(number), rows))
+        def read(number: int, rows: np.ndarray) -> tuple[Index, list[bytes]]:
+            return self.catalog.indexes[number], self._reader.read(self._spans(number), rows)
 
         parts, back = self.by_file(records, read)
-        lines = [line for part in parts for line in part]
+        if self.encoding == "utf-8" and (found := self.parse_utf8([row for _, rows in parts for row in rows])):
+            return [columns.take(column, back) for column in found]
+        lines = [line for part in parts for line in self.decoded(*part)]
         files = np.searchsorted(self.catalog.ends, records, "right") - 1
         return self.parse_from([lines[at] for at in back.tolist()], files)
 

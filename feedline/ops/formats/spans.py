@@ -13,7 +13,7 @@ from feedline.storage.copies import local_copy, require_room
 from feedline.storage.index import Index
 from feedline.storage.paths import File, Location
 from feedline.storage.pruning import Lease
-from feedline.storage.reading import read_range
+from feedline.storage.reading import read_range, read_remote
 from feedline.storage.requests import AT_ONCE, concurrently
 from feedline.storage.spans import SpanReader, Spans
 
@@ -128,11 +128,17 @@ class SpanSource(RecordSource):
         groups, back = grouped(self.catalog.ends, records)
         lengths = joined([self.catalog.indexes[number]["spans"][rows, lane] for number, rows in groups])[:, 1]
         places, ends = back_to_back(lengths), ends_of(len(rows) for _, rows in groups).tolist()
+        spans = [self._spans(number, lane) for number, _ in groups]
+        if groups and all(one.file.store and one.chunk_ends is None for one in spans):  # a request for each row
+            files = [one.file for one, (_, rows) in zip(spans, groups) for _ in range(len(rows))]
+            starts = np.concatenate([one.starts[rows] for one, (_, rows) in zip(spans, groups)]).tolist()
+            return np.frombuffer(
+                bytearray().join(read_remote(list(zip(files, starts, lengths.tolist())))), np.uint8
+            ), places[back]
         data = np.empty(lengths.sum(), np.uint8)
 
         def fill(group: int) -> None:
-            number, rows = groups[group]
-            self._reader.read_into(self._spans(number, lane), rows, data, places[ends[group] : ends[group + 1]])
+            self._reader.read_into(spans[group], groups[group][1], data, places[ends[group] : ends[group + 1]])
 
         concurrently(fill, range(len(groups)), AT_ONCE if self.remote else 1)
         return data, places[back]

@@ -1,7 +1,7 @@
 """What feedline asks of a store."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from feedline.storage.requests import retried, round_trips
@@ -65,6 +65,17 @@ class Client:
     def read_whole(self, path: str, limit: int) -> bytes | int:
         """A file whose size is not known. For one above `limit` bytes it is the size, or some number above `limit`."""
         raise NotImplementedError
+
+    def read_many(self, ranges: Sequence[tuple[str, int, int]]) -> list[tuple[bytes, Info | None] | None]:
+        """`read` for many (path, start, stop), where a client has a cheaper way than a thread each.
+
+        It tries once, and gives None for those that are left to `read`.
+        """
+        return [None] * len(ranges)
+
+    def read_many_whole(self, paths: Sequence[str], limit: int) -> list[bytes | int | None]:
+        """The same for `read_whole`."""
+        return [None] * len(paths)
 
     def for_writing(self, path: str) -> tuple[Any, str]:
         """A `pyarrow.fs.FileSystem`, which retries by itself, and the path to give to it."""

@@ -6,14 +6,20 @@ import contextlib
 import functools
 import http.client
 import os
+import select
 import ssl
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
-from feedline.storage.requests import MOST_THREADS, Refused
+from feedline.storage.requests import AT_ONCE, MOST_THREADS, Refused, concurrently, in_background
+
+T = TypeVar("T")
 
 _TIMEOUT = 30.0  # the seconds for which a server may say nothing
 _MOST_REDIRECTS = 10
+_LARGE_BODY = 512 << 10  # bytes that a socket does not take in while nobody reads it
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
@@ -49,6 +55,21 @@ class _Server:
             connection.set_tunnel(self._host, headers=basic_login(self._proxy, "Proxy-Authorization"))
         return connection
 
+    def connected(self, count: int) -> list[http.client.HTTPConnection]:
+        """Up to so many open connections: idle ones, and new ones, which are opened at the same time."""
+
+        def connect(_: int) -> http.client.HTTPConnection | None:
+            with contextlib.suppress(OSError):
+                (connection := self._connection()).connect()
+                return connection
+            return None
+
+        found = []
+        with contextlib.suppress(IndexError):
+            while len(found) < count:
+                found.append(self.idle.pop())
+        return found + list(filter(None, concurrently(connect, range(count - len(found)))))
+
     def ask(self, target: str, headers: dict[str, str]) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse]:
         if self._proxy.netloc and not self._is_secure:
             target, headers = f"http://{self._host}{target}", headers | basic_login(self._proxy, "Proxy-Authorization")
@@ -76,6 +97,14 @@ def _proxy_for(scheme: str, host: str) -> str:
     import urllib.request
 
     return "" if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(scheme, "")
+
+
+def _is_reusable(connection: http.client.HTTPConnection, answer: http.client.HTTPResponse) -> bool:
+    """End an answer. Unless it was read to its end, its connection is closed too."""
+    if not answer.isclosed() or answer.length:
+        connection.close()
+    answer.close()
+    return connection.sock is not None
 
 
 def _failure(answer: http.client.HTTPResponse) -> OSError:
@@ -111,9 +140,69 @@ def get(url: str, headers: dict[str, str], browsing: bool) -> Iterator[http.clie
         except http.client.HTTPException as error:
             raise Unreachable(f"the answer of {host} broke off: {error!r}.") from None
         finally:
-            server.idle.append(connection) if answer.isclosed() and not answer.length else connection.close()
-            answer.close()
+            server.idle.extend([connection] * _is_reusable(connection, answer))
         url = urllib.parse.urljoin(url, answer.headers.get("Location", ""))
         if urllib.parse.urlsplit(url)[:2] != (scheme, host):
             headers = {name: value for name, value in headers.items() if name != "Authorization"}
     raise Refused(f"the server redirects more than {_MOST_REDIRECTS} times.")
+
+
+def get_many(
+    asks: Sequence[tuple[str, dict[str, str]]], take: Callable[[int, http.client.HTTPResponse], T]
+) -> list[T | None]:
+    """Many GETs from one thread, `AT_ONCE` of them in flight. With a thread each, they would take twice the CPU.
+
+    Each ask is a URL and headers, and `take` reads the answer to the ask of that number. Where anything fails, or a URL
+    has another host than the first, the result is None, and `get` is the way to try again and to learn why.
+    """
+    scheme, host, *_ = urllib.parse.urlsplit(asks[0][0])
+    server, origin, results = (
+        _server(os.getpid(), scheme, host, ""),
+        f"{scheme}://{host}/",
+        list[Any]([None] * len(asks)),
+    )
+    turns, poll = (turn for turn, (url, _) in enumerate(asks) if url.startswith(origin)), select.poll()
+    waiting: dict[int, tuple[http.client.HTTPConnection, int]] = {}  # by socket
+    large: list[Future[None]] = []
+
+    def send(connection: http.client.HTTPConnection) -> None:
+        if (turn := next(turns, None)) is None:
+            server.idle.append(connection)
+            return
+        try:
+            connection.request("GET", asks[turn][0][len(origin) - 1 :], headers=asks[turn][1])
+        except OSError:
+            connection.close()
+            return
+        waiting[connection.sock.fileno()] = connection, turn
+        poll.register(connection.sock, select.POLLIN)
+
+    def finish(connection: Any, turn: int, answer: http.client.HTTPResponse, then: Callable[[Any], None]) -> None:
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            results[turn] = take(turn, answer) if answer.status in (200, 206) else None
+        if _is_reusable(connection, answer):
+            then(connection)
+
+    try:
+        for connection in server.connected(min(len(asks), AT_ONCE)):
+            send(connection)
+        while waiting and (ready := poll.poll(1000 * _TIMEOUT)):
+            for socket, _ in ready:
+                poll.unregister(socket)
+                connection, turn = waiting.pop(socket)
+                try:
+                    answer = connection.getresponse()
+                except (OSError, http.client.HTTPException):
+                    connection.close()
+                    continue
+                if (answer.length or 0) > _LARGE_BODY and len(large) < AT_ONCE:
+                    large.append(in_background(functools.partial(finish, connection, turn, answer, server.idle.append)))
+                else:
+                    finish(connection, turn, answer, send)
+    finally:
+        for connection, _ in waiting.values():
+            connection.close()
+    for body in large:
+        if not body.cancel():
+            body.result()
+    return results

@@ -5,7 +5,7 @@ object. So a read is one GET of feedline's own, wherever the credentials for tha
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from feedline.storage.requests import Refused, retried
@@ -51,3 +51,13 @@ class Direct(Arrow):
     def read_whole(self, path: str, limit: int) -> bytes | int:
         through_arrow = functools.partial(super().read_whole, path, limit)
         return self._either(lambda getter: getter.read_whole(self.inner(path), limit), through_arrow)
+
+    def read_many(self, ranges: Sequence[tuple[str, int, int]]) -> list[tuple[bytes, Info | None] | None]:
+        if not (self._proven and (getter := self._getter)):
+            return super().read_many(ranges)
+        return getter.get_ranges([(self.inner(path), start, stop) for path, start, stop in ranges])
+
+    def read_many_whole(self, paths: Sequence[str], limit: int) -> list[bytes | int | None]:
+        if not (self._proven and (getter := self._getter)):
+            return super().read_many_whole(paths, limit)
+        return getter.get_wholes(list(map(self.inner, paths)), limit)

@@ -4,6 +4,7 @@ import contextlib
 import email.utils
 import re
 import urllib.parse
+from collections.abc import Sequence
 from typing import Any
 
 from feedline.common.hashing import digest_of
@@ -30,6 +31,21 @@ def _info(answer: Any) -> Info:
     return Info.of(size, int(digest_of([headers["ETag"]])[:15], 16) if "ETag" in headers else None)
 
 
+def _range_in(answer: Any, start: int, stop: int) -> tuple[bytes, Info | None]:
+    if answer.status == 416:
+        return b"", Info(start, 0) if "Content-Range" not in answer.headers else _info(answer)
+    info = _info(answer)
+    if answer.status == 200 and start and info.size > _LARGEST_UNRANGED:
+        raise Refused("the server does not send ranges of a file. Download it first.")
+    return answer.read(stop)[start:] if answer.status == 200 else answer.read(stop - start), info
+
+
+def _whole_in(answer: Any, limit: int) -> bytes | int:
+    if (size := answer.length) is not None:
+        return size if size > limit else answer.read()
+    return len(data) if len(data := answer.read(limit + 1)) > limit else data
+
+
 class Getter:
     """Reads files with one GET each time, whose answer also tells the file's size and time."""
 
@@ -39,32 +55,31 @@ class Getter:
         """The URL of a file, and the headers that give access to it."""
         raise NotImplementedError
 
-    def _get(self, path: str, start: int = 0, stop: int = 0) -> contextlib.AbstractContextManager[Any]:
+    def _ask(self, path: str, start: int = 0, stop: int = 0) -> tuple[str, dict[str, str]]:
         url, headers = self.prepared(path)
-        wanted = {"Range": f"bytes={start}-{stop - 1}"} if stop else {}
-        return connections.get(url, headers | wanted, self.browsing)
+        return url, (headers | {"Range": f"bytes={start}-{stop - 1}"} if stop else headers)
 
     def info(self, path: str) -> Info | None:
         """It asks for one byte, since a signed URL does not allow a HEAD."""
-        with contextlib.suppress(FileNotFoundError), self._get(path, 0, 1) as answer:
+        with contextlib.suppress(FileNotFoundError), connections.get(*self._ask(path, 0, 1), self.browsing) as answer:
             answer.read(1)
             return _info(answer)
         return None
 
     def read(self, path: str, known: Info, start: int, stop: int) -> tuple[bytes, Info | None]:
-        with self._get(path, start, stop) as answer:
-            if answer.status == 416:
-                return b"", Info(start, 0) if "Content-Range" not in answer.headers else _info(answer)
-            info = _info(answer)
-            if answer.status == 200 and start and info.size > _LARGEST_UNRANGED:
-                raise Refused("the server does not send ranges of a file. Download it first.")
-            return answer.read(stop)[start:] if answer.status == 200 else answer.read(stop - start), info
+        with connections.get(*self._ask(path, start, stop), self.browsing) as answer:
+            return _range_in(answer, start, stop)
 
     def read_whole(self, path: str, limit: int) -> bytes | int:
-        with self._get(path) as answer:
-            if (size := answer.length) is not None:
-                return size if size > limit else answer.read()
-            return len(data) if len(data := answer.read(limit + 1)) > limit else data
+        with connections.get(*self._ask(path), self.browsing) as answer:
+            return _whole_in(answer, limit)
+
+    def get_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[tuple[bytes, Info | None] | None]:
+        asks = [self._ask(*one) for one in ranges]
+        return connections.get_many(asks, lambda turn, answer: _range_in(answer, *ranges[turn][1:]))
+
+    def get_wholes(self, paths: Sequence[str], limit: int) -> list[bytes | int | None]:
+        return connections.get_many(list(map(self._ask, paths)), lambda turn, answer: _whole_in(answer, limit))
 
 
 class Web(Getter, Client):
