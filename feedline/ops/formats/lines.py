@@ -68,6 +68,8 @@ class Lines(FileSource):
         return (self.encoding, self.syntax().separator) + ("heads",) * self.heads_only
 
     def index_file(self, file: File, advance: Callable[[int], None]) -> Index:
+        if codec_by_name(file.name) and not self.heads_only:
+            raise ValueError(f"{file} is compressed, and cannot be read in any order. Unpack it.")
         starts, lengths, jumps, head = [], [], [], bytearray()
         count = skipped = 0
         for data, rows in (finder := self.finder(file, advance)):
