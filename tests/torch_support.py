@@ -2,6 +2,7 @@
 
 import dataclasses
 import random
+import sys
 
 import numpy as np
 import torch
@@ -22,6 +23,17 @@ class Noisy(data.Dataset):
     def __getitem__(self, index):
         draws = [random.random(), np.random.rand(), torch.rand((), dtype=torch.float64), ds.rng().random()]
         return index, torch.tensor(draws, dtype=torch.float64)
+
+
+class Reporting(Noisy):
+    """It tells a queue whether its process has Lightning loaded, as a fork of the tests' has."""
+
+    def __init__(self, length, queue):
+        self.length, self.queue = length, queue
+
+    def __getitem__(self, index):
+        self.queue.put("lightning" in sys.modules)
+        return super().__getitem__(index)
 
 
 class Striped(data.IterableDataset):

@@ -16,7 +16,7 @@ from feedline.native._order import tags
 from feedline.ops.base import RunsIn, View
 from feedline.ops.joins import Group
 from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
-from feedline.ops.router import Part, Route, Router, Unread
+from feedline.ops.router import Part, Resume, Route, Router, Unread
 
 _ROW_BITS = 32  # a position of `Cells` is the batch's number, followed by these bits for the row within it
 
@@ -83,8 +83,8 @@ class _DrawnRouter(Router[Drawn], of=Drawn):
     def unread(self, lap: Lap, position: int) -> list[Unread]:
         return []
 
-    def own_checkpoint(self, lap: Lap, position: int, inputs: list[Checkpoint]) -> Checkpoint:
-        return None
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        """Its input is read in any order, and so has no place to go back to."""
 
 
 class Cells(View):

@@ -5,7 +5,17 @@ from typing import Any, Self
 from torch.utils.data import IterableDataset
 
 from feedline.torch import loops, pipelines, trainers
-from feedline.torch.state import Progress
+from feedline.torch.compiler.program import only_seeds
+from feedline.torch.state import KEY, Progress
+
+
+def _check_arguments(loader: Any) -> None:
+    """Trainers set some of these after they have made the loader."""
+    if not isinstance(loader.dataset, pipelines.Rows):
+        if loader.timeout and not loader.num_workers:
+            raise ValueError("DataLoader: a timeout needs num_workers above 0.")
+    elif not only_seeds(loader.worker_init_fn):
+        raise ValueError("DataLoader: a pipeline has workers of its own, which call no worker_init_fn.")
 
 
 def _loop_class(loader: Any) -> Any:
@@ -22,11 +32,16 @@ class Iterator:
     Lightning makes its iterator before it sets the epoch that it resumes, and may then make another in its place.
     """
 
+    _progress = Progress()  # for `__del__`, if `__init__` raises
+
     def __init__(self, loader: Any) -> None:
+        if KEY in (state := trainers.state_left_by_lightning(loader) or {}):
+            loader.load_state_dict(state | {"ended": True, "loop": None})
         self._progress = loader._latest = Progress()
         self._loader, self._just_resumed = loader, False
+        _check_arguments(loader)
         self._is_iterable = isinstance(loader.dataset, IterableDataset)
-        self._lags, self._round = self._is_iterable and trainers.caller_reads_ahead(), loader._trainer.round
+        self._lags, self._round = self._is_iterable and trainers.lightning_reads_ahead(), loader._trainer.round
         if loader.num_workers and loader._loaded is None:
             self._begin()
 
@@ -64,10 +79,9 @@ class Iterator:
             raise StopIteration
         if self._round > 1 and not loop.position % self._round:
             progress.earlier = None
-        try:
-            return outcome.taken()
-        finally:
-            del outcome  # its exception's traceback would keep this iterator and its workers alive
+        if outcome.error is not None:
+            raise outcome.error
+        return outcome.batch
 
     def __del__(self) -> None:
         if (loop := self._progress.loop) is not None:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import logging
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from feedline.torch import generators, pipelines, running, workers
 from feedline.torch.compiler.program import Program
 from feedline.torch.fetching import Fetch, Recipe
 from feedline.torch.running import Batches, Finishing, Outcome
+
+log = logging.getLogger("feedline")
 
 _MOST_IN_TASK = 32  # batches
 _TASK_BYTES = 16 << 20  # as the scheduler sizes tasks
@@ -39,9 +42,11 @@ class Maker:
         """Start on the requests so far. `final` says that there will be no more."""
 
     def take(self) -> Outcome:
-        indices, seed, _ = self._requests.popleft()
+        indices, seed, _ = self._requests[0]
         with generators.globals_kept():
-            return Outcome.of(lambda: self._pin(self._recipe.fetch(indices, seed)))
+            outcome = Outcome.of(lambda: self._pin(self._recipe.fetch(indices, seed)))
+        self._requests.popleft()  # only now, so that Ctrl-C loses no batch
+        return outcome
 
     def close(self, wait: bool) -> None:
         pass
@@ -135,6 +140,8 @@ class _InWorkers(_ByPipeline):
 class _Compiled(_ByPipeline):
     """Built-in ops make each batch. One that they cannot make is left to the dataset, whose error it then is."""
 
+    _has_warned = False
+
     def __init__(self, loader: Any, recipe: Recipe, follows_training: bool, program: Program) -> None:
         super().__init__(loader, recipe, follows_training)
         self._program = program
@@ -161,9 +168,14 @@ class _Compiled(_ByPipeline):
         except OpError as error:
             if error.__cause__ is None:  # no row failed: the wait timed out, or workers died
                 raise
+            cause = error.__cause__
         self.close(wait=True)
         self._forget_draw()
-        return Maker.take(self)
+        self._requests[0] = *self._requests[0][:2], False
+        if (outcome := super().take()).error is None and not self._has_warned:
+            self._has_warned = True
+            log.warning("DataLoader: a batch was left to the dataset (%s). If many are, pass compile=False.", cause)
+        return outcome
 
 
 class OfPipeline(_ByPipeline):

@@ -39,11 +39,6 @@ class Outcome(NamedTuple):
         except Exception as error:
             return Outcome(error=error, **fields)
 
-    def taken(self) -> Any:
-        if self.error is not None:
-            raise self.error
-        return self.batch
-
 
 def pinning(asked: bool) -> Callable[[Any], Any]:
     """What `pin_memory` does to a batch. Any thread may call it, and pins for the device that is current now."""

@@ -1,8 +1,11 @@
 """What a loader has to know of the trainer that holds it.
 
-Lightning rebuilds a loader as its own class, and needs little. accelerate, and with it Hugging Face's `Trainer`, builds
-PyTorch's class from a loader's attributes, and offers no hook. So one of those attributes is a `Mark`, and accelerate's
-`DataLoaderAdapter` is wrapped to build feedline's class where it is given one. Other loaders pass through untouched.
+Lightning rebuilds a loader as its own class, but does not tell it how far training has come, so that is read from the
+callers of `iter`.
+
+accelerate, and with it Hugging Face's `Trainer`, builds PyTorch's class from a loader's attributes, and offers no hook.
+So one of those attributes is a `Mark`, and accelerate's `DataLoaderAdapter` is wrapped to build feedline's class where
+it is given one. Other loaders pass through untouched.
 """
 
 import functools
@@ -91,20 +94,30 @@ def prepare_accelerate() -> None:
         adapter.__init__ = _adopting(adapter.__init__)
 
 
-def caller_reads_ahead() -> bool:
-    """Whether the loop is Lightning's over a loader without a length, which is always one batch ahead of training."""
+def _calling(method: str) -> Any:
+    """The object whose method of this qualified name is among the callers, or None."""
     frame: Any = sys._getframe()
-    while frame is not None:
-        if frame.f_code.co_qualname == "_PrefetchDataFetcher.__iter__":
-            return frame.f_locals["self"].prefetch_batches == 1 and _has_no_length(
-                frame.f_locals["self"].combined_loader
-            )
+    while frame is not None and frame.f_code.co_qualname != method:
         frame = frame.f_back
-    return False
+    return None if frame is None else frame.f_locals["self"]
 
 
-def _has_no_length(loader: Any) -> bool:
-    try:
-        return len(loader) < 0
-    except (TypeError, NotImplementedError, RuntimeError):
-        return True
+def lightning_reads_ahead() -> bool:
+    """Within `iter`: whether this is Lightning's loop over a loader without a length, which is one batch ahead."""
+    fetcher = _calling("_PrefetchDataFetcher.__iter__")
+    return fetcher is not None and fetcher.length is None and fetcher.prefetch_batches == 1
+
+
+def state_left_by_lightning(loader: Any) -> dict[str, Any] | None:
+    """Within `iter`, once: the loader's state in a checkpoint from an epoch's end, which Lightning does not load.
+
+    Without it the generators would stand where they did before the first epoch, and repeat that.
+    """
+    loop = _calling("_FitLoop.setup_data")
+    if states := getattr(loop, "_combined_loader_states_to_load", None):
+        saving = [one for one in loop._combined_loader.flattened if generators.by_state_dict(one)]
+        for index, (one, state) in enumerate(zip(saving, states)):
+            if one is loader and state:
+                states[index] = {}
+                return state
+    return None

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-import feedline
-
 ROOT = Path(__file__).parents[2]
 
 
@@ -15,15 +13,8 @@ def trainers(tmp_path_factory):
 
     They have an environment of their own, as they pin other versions than feedline's tests do.
     """
-    package = tmp_path_factory.mktemp("path") / "feedline"
-    package.mkdir()
-    for entry in (entry for folder in feedline.__path__ for entry in Path(folder).iterdir()):
-        if entry.name != "native" and not (package / entry.name).exists():
-            (package / entry.name).symlink_to(entry)
-    (package / "native").mkdir()  # an editable install keeps the compiled modules apart from the source
-    for file in {file.name: file for folder in feedline.native.__path__ for file in Path(folder).glob("*.*")}.values():
-        (package / "native" / file.name).symlink_to(file)
+    linked = runpy.run_path(str(ROOT / "benchmarks/linking.py"))["link_feedline"](tmp_path_factory.mktemp("path"))
     loopback = "lo" if Path("/sys/class/net/lo").exists() else "lo0"
-    variables = {"PYTHONPATH": os.pathsep.join([str(package.parent), str(ROOT / "tests")]), "OMP_NUM_THREADS": "1"}
+    variables = {"PYTHONPATH": os.pathsep.join([str(linked), str(ROOT / "tests")]), "OMP_NUM_THREADS": "1"}
     variables |= {"GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
     return runpy.run_path(str(ROOT / "benchmarks/environments.py"))["python_of"]("trainers"), os.environ | variables

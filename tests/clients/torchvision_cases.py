@@ -1,4 +1,4 @@
-"""Compiled transforms beside torchvision's. `test_torchvision.py` runs this file where torchvision is installed."""
+"""Compiled transforms beside torchvision's. `test_cases.py` runs this file where torchvision is installed."""
 
 import functools
 import itertools

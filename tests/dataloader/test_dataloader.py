@@ -282,6 +282,8 @@ def test_an_error_in_worker_init_fn_or_in_sending_is_raised():
 def test_timeout():
     with pytest.raises(RuntimeError, match="No batch for"):
         next(iter(DataLoader(Table(1, lambda i: time.sleep(60)), num_workers=1, timeout=0.1)))
+    with pytest.raises(ValueError, match="needs num_workers"):
+        iter(DataLoader(range(1), timeout=1))
 
 
 @pytest.mark.parametrize("kind", [Table, Striped])

@@ -92,12 +92,28 @@ def test_a_row_that_a_sampler_gives_twice_draws_afresh():
     assert len(set(flat(DataLoader(noisy(numbers(3)), 2, sampler=[1, 1, 1, 1])))) == 4
 
 
+def test_after_an_error_the_same_batch_is_tried_again():
+    failures = [ZeroDivisionError()]
+
+    def fail_once(x):
+        if x == 3 and failures:
+            raise failures.pop()
+        return x
+
+    batches = iter(DataLoader(numbers(6).map(fail_once), 2))
+    next(batches)
+    with pytest.raises(ds.OpError, match="row 3"):
+        next(batches)
+    assert flat(batches) == [2, 3, 4, 5]
+
+
 def test_what_cannot_work_is_refused():
     for message, make in {
         "read in order": lambda: DataLoader(streamed(4), shuffle=True),
         "makes batches itself": lambda: DataLoader(numbers(4).batch(2), 3),
         "does not end in batch": lambda: DataLoader(numbers(4).batch(2), sampler=[0]),
         "pipeline of 4 rows": lambda: list(DataLoader(numbers(4), sampler=[4])),
+        "no worker_init_fn": lambda: iter(DataLoader(numbers(4), worker_init_fn=print)),
         "Only feedline.torch": lambda: list(data.DataLoader(DataLoader(numbers(4)).dataset)),
     }.items():
         with pytest.raises((ValueError, IndexError, TypeError), match=message):

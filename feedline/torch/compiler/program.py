@@ -30,7 +30,7 @@ _SEEDERS = {
 _SEEDING_NAMES = {"torch", "numpy", "np", "random", "seed", "manual_seed", "initial_seed", "get_state", "int"}
 
 
-def _only_seeds(function: Any) -> bool:
+def only_seeds(function: Any) -> bool:
     """Whether a `worker_init_fn` does no more than seed the global generators, which built-in ops do not use."""
     while isinstance(function, functools.partial):
         function = function.func
@@ -118,7 +118,7 @@ class Program:
             return "their labels are not integers"
         if len({repr(leaf.chain.steps) for leaf in leaves}) > 1:
             return "the datasets have different transforms"
-        return "" if _only_seeds(worker_init_fn) else "worker_init_fn may change the dataset"
+        return "" if only_seeds(worker_init_fn) else "worker_init_fn may change the dataset"
 
     @staticmethod
     def _is_plain(path: Any, label: Any) -> bool:
