@@ -2,11 +2,12 @@
 
 import bisect
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -15,11 +16,26 @@ from feedline.video.containers import DECODING, MOST_PIXELS, open_container, pya
 MOST_BYTES = 2**32  # of the frames or the sound that one call gives
 
 _FAR = 10  # seconds between two wanted frames from which the packets between them are not even read
+_MOST_KEPT = 1 << 24  # bytes of packets that are kept for decoding; more are read again
 _WITH_TIMES = ("mov", "matroska", "mpegts")  # the formats that say when each frame is shown
 
 
 class _Missed(Exception):
     """Decoding from a key frame did not give a frame that the packets promised."""
+
+
+class _Survey(NamedTuple):
+    """When a stretch's key frames and all its frames are shown, and its packets unless they are too many to keep."""
+
+    keys: list[int]
+    shown: list[int]
+    packets: list[Any] | None
+
+
+def _latest(times: list[int], until: int) -> int:
+    if not (past := bisect.bisect(times, until)):
+        raise _Missed
+    return times[past - 1]
 
 
 def _upright(pixels: np.ndarray, matrix: Any) -> np.ndarray:
@@ -60,6 +76,7 @@ class Video:
     def _measure(self) -> None:
         self._rewind()
         stream, form = self._stream, self._container.format.name.partition(",")[0]
+        self._form = form
         self.height, self.width = self._codec.height, self._codec.width
         if not 0 < self.height * self.width <= MOST_PIXELS:
             said = f"has {self.width} x {self.height} pixels" if self.width else "is damaged or too large"
@@ -119,8 +136,11 @@ class Video:
         return sorted(self._times(self._seek(self.start)))
 
     def last(self) -> int:
-        """When the last frame is shown. Headers give only a rough duration, or that of the sound."""
-        roughly = self._stream.duration or int((self._container.duration or 0) * self.second / self._av.time_base)
+        """When the last frame is shown. A header's duration may be rough, or that of the sound."""
+        stream, step = self._stream, self.second / self.rate
+        if self._form == "mov" and stream.frames and stream.frames * step == stream.duration:  # its index agrees
+            return self.start + round(stream.duration - step)
+        roughly = stream.duration or int((self._container.duration or 0) * self.second / self._av.time_base)
         return max(self._times(self._seek(self.start + max(roughly, 0))), default=self.start)
 
     def _decoded(self, packet: Any) -> list[Any]:
@@ -130,31 +150,30 @@ class Video:
             raise _Missed
         return frames
 
-    def _located(self, times: Sequence[int]) -> Iterator[tuple[int, int]]:
-        """For each time, when the frame on screen came, and when the key frame before that did. It decodes nothing."""
-        jumps = [at for at in range(1, len(times)) if times[at] - times[at - 1] > _FAR * self.second]
-        for first, end in itertools.pairwise([0, *jumps, len(times)]):
-            keys, shown = [], []
-            for packet in self._seek(times[first]):
-                if packet.pts is None:
-                    raise _Missed
-                if packet.dts is not None and packet.dts > times[end - 1]:  # no frame is shown before it is decoded
-                    break
-                keys += [packet.pts] * packet.is_keyframe
-                shown += [packet.pts] * (not packet.is_discard)
-            shown.sort()
-            for time in times[first:end]:
-                if not (past := bisect.bisect(shown, time)) or not (key := bisect.bisect(keys, shown[past - 1])):
-                    raise _Missed
-                yield shown[past - 1], keys[key - 1]
+    def _survey(self, first: int, last: int) -> _Survey:
+        """Go through the packets that are needed between two times. It decodes nothing."""
+        keys, shown, kept, room = [], [], [], _MOST_KEPT
+        for packet in self._seek(first):
+            if packet.pts is None:
+                raise _Missed
+            if packet.dts is not None and packet.dts > last:  # no frame is shown before it is decoded
+                break
+            if packet.is_keyframe:
+                keys.append(packet.pts)
+            if not packet.is_discard:
+                shown.append(packet.pts)
+            if (room := room - packet.size) >= 0:
+                kept.append(packet)
+        return _Survey(keys, sorted(shown), kept if room >= 0 else None)
 
-    def _picked(self, key: int, wanted: set[int]) -> Iterator[Any]:
+    def _picked(self, packets: Iterable[Any], key: int, wanted: set[int]) -> Iterator[Any]:
         """Decode from a key frame until the wanted packets have gone in, and leave out frames that none refers to."""
-        waiting, packets = set(wanted), itertools.dropwhile(lambda packet: packet.pts != key, self._seek(key))
+        waiting, codec = set(wanted), self._codec
         # In H.265, a higher temporal layer may refer to a frame that is marked as not referred to.
-        unwanted = "NONREF" if self._codec.name == "h264" else "DEFAULT"
-        for packet in packets:
-            self._codec.skip_frame = "DEFAULT" if packet.pts in wanted else unwanted
+        unwanted = "NONREF" if codec.name == "h264" else "DEFAULT"
+        codec.flush_buffers()
+        for packet in itertools.dropwhile(lambda packet: packet.pts != key, packets):
+            codec.skip_frame = "DEFAULT" if packet.pts in wanted else unwanted
             yield from self._decoded(packet)
             if not packet.is_discard:
                 waiting.discard(packet.pts)
@@ -163,14 +182,20 @@ class Video:
         yield from self._decoded(None)
 
     def _by_seeking(self, times: Sequence[int]) -> Iterator[Any]:
-        for key, group in itertools.groupby(list(self._located(times)), lambda pair: pair[1]):
-            due = [shown for shown, _ in group][::-1]
-            for frame in self._picked(key, set(due)):
-                while due and due[-1] == frame.pts:
-                    due.pop()
-                    yield frame
-            if due:
-                raise _Missed
+        jumps = [at for at in range(1, len(times)) if times[at] - times[at - 1] > _FAR * self.second]
+        for first, end in itertools.pairwise([0, *jumps, len(times)]):
+            keys, shown, kept = self._survey(times[first], times[end - 1])
+            places = {packet.pts: place for place, packet in enumerate(kept or ()) if packet.is_keyframe}
+            on_screen = [_latest(shown, time) for time in times[first:end]]
+            for key, group in itertools.groupby(on_screen, functools.partial(_latest, keys)):
+                due = list(group)[::-1]
+                packets = self._seek(key) if kept is None else kept[places[key] :]
+                for frame in self._picked(packets, key, set(due)):
+                    while due and due[-1] == frame.pts:
+                        due.pop()
+                        yield frame
+                if due:
+                    raise _Missed
 
     def _from_the_start(self, times: Sequence[int]) -> Iterator[Any]:
         self._rewind()

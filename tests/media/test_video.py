@@ -81,6 +81,14 @@ def test_decoding_starts_at_the_key_frame_before_the_clip(name, decoded):
     assert len(decoded) <= 12
 
 
+@pytest.mark.parametrize("name", ["mp4", "open groups", "ts"])
+def test_frames_far_apart_and_packets_too_large_to_keep(name, monkeypatch):
+    monkeypatch.setattr(reading, "_FAR", 0.1)
+    monkeypatch.setattr(reading, "_MOST_KEPT", 0)
+    data, frames = made(name)
+    assert numbers_of(video.DecodeClip(5, 9, sampling="even")(data), frames) == [1, 10, 19, 28, 37]
+
+
 def test_frames_that_none_refers_to_are_left_out(decoded):
     data = movie(scene(36), g="100", **{"x264-params": "b-adapt=0:bframes=3:b-pyramid=0:scenecut=0"})
     np.testing.assert_array_equal(video.DecodeClip(2, 32, sampling="even")(array(data)), every_frame(data)[[1, 33]])

@@ -10,7 +10,8 @@ from feedline.blocks.columns import Column
 from feedline.ops.formats.image_files import ImageFiles
 from feedline.ops.maps import require_distinct
 from feedline.ops.per_file.tables import Table
-from feedline.storage import concurrently
+from feedline.ops.transforms.vision.decode import LARGEST_FILE
+from feedline.storage import read_files
 
 
 class ImageTable(ImageFiles):
@@ -46,11 +47,8 @@ class ImageTable(ImageFiles):
     def labels(self, column: str) -> np.ndarray:
         return self.table.classes_of_rows(column)
 
-    def _image(self, record: int) -> np.ndarray:
-        return self.fetch(self.table.place(record))
-
     def read_block(self, records: np.ndarray) -> Sequence[Column]:
         numbers = records.tolist()
-        images = concurrently(self._image, numbers) if self.remote else list(map(self._image, numbers))
+        images = read_files(list(map(self.table.place, numbers)), LARGEST_FILE)
         names = [values.text(list(map(self.table.name, numbers)))] if self.with_path else []
         return [images, *self.table.rows(records, self.table.columns()), *names]
