@@ -326,3 +326,8 @@ def test_the_profile_names_the_dataset_and_changes_no_batch(workers, tmp_path):
         assert epochs(loader) == expected
     profile.save(tmp_path)
     assert any("Noisy" in file.read_text() for file in tmp_path.rglob("*.json"))
+
+
+def test_a_datapipe_is_sharded_among_workers_as_under_pytorch():
+    pipe = data.datapipes.iter.IterableWrapper(range(6)).sharding_filter()
+    assert list(DataLoader(pipe, None, num_workers=2)) == [*range(6)]
