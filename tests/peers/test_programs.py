@@ -62,8 +62,7 @@ def test_odd_arguments_and_inputs(compare, kind):
     every = [case[-1] for case in runpy.run_path(str(HERE / "odd_arguments.py"))[kind]()]
     programs = random.Random(0).sample(every, min(len(every), 2500))
     found = compare(programs).values()
-    refused = [
-        ours for theirs, ours in found if ours.startswith("raises") and not theirs.startswith(("raises", "crash"))
-    ]
-    otherwise = [ours for theirs, ours in found if ours.startswith("raises") == theirs.startswith("raises")]
+    failed = [(theirs.startswith(("raises", "crashes")), ours.startswith("raises")) for theirs, ours in found]
+    refused, otherwise = failed.count((False, True)), failed.count((True, True)) + failed.count((False, False))
+    print(f"{len(programs)} programs: {refused} refused, {otherwise} otherwise, {failed.count((True, False))} accepted")
     assert refused < 0.015 * len(programs) and otherwise < 0.04 * len(programs)
