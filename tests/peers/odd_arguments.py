@@ -88,7 +88,7 @@ INPUTS = {
 METHODS = "map filter flat_map project rename apply batch padded_batch bucket_batch_by_length shuffle repeat take skip"
 METHODS += " sync_wait concat zip split create_tuple_iterator create_dict_iterator output_shapes set_init_step"
 SAMPLERS = "Sequential Random Subset SubsetRandom WeightedRandom PK Distributed"
-OURS = {"HuggingFaceTokenizer", "DecodeVideo"}
+OURS = {"HuggingFaceTokenizer", "MultiView", "RandomGaussianBlur", "RandomScale", "WithTargets"}
 OUR_SETTINGS = "executor fusion memory_budget error_samples_limit stall_timeout node_timeout exif_orientation"
 
 
