@@ -289,12 +289,12 @@ def get_auto_num_workers() -> bool:
 
 @_checks.checked
 def set_auto_offload(offload: bool) -> None:
-    """Has nothing to do: only `map(offload=True)` moves work to a device."""
-    _note("auto_offload", offload)
+    """Whether `to_device` treats every map that has something to offload as if it had `offload=True`."""
+    _settings.current.auto_offload = offload
 
 
 def get_auto_offload() -> bool:
-    return _noted("auto_offload", False)
+    return _settings.current.auto_offload
 
 
 @_checks.checked

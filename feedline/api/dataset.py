@@ -124,7 +124,7 @@ class Dataset(Pipeline):
         As many outputs as inputs take their places; otherwise the outputs come first. A function returns a tuple for
         several columns. Functions run in this process, on `num_parallel_workers` threads or else one, unless
         `python_multiprocessing` sends them to workers. With `batched`, they get whole columns of any number of rows,
-        and must treat each row on its own. With `offload`, a trailing `Normalize` runs on the device of `to_device`.
+        and must treat each row on its own. With `offload`, an image chain runs on the device of `to_device`.
         """
         steps = []
         for operation in operations if isinstance(operations, list | tuple) else [operations]:
@@ -402,7 +402,8 @@ class Dataset(Pipeline):
         `device` is a name such as "cuda", "npu:1" or "cpu", or the framework's own object; one that is missing is an
         error. Text and objects stay on the host. It has `len`, `set_epoch`, `state_dict` and `load_state_dict`.
         """
-        backend, reader = choose(device, framework), self._reader(PushedReader)
+        backend = choose(device, framework)
+        reader = self._reader(PushedReader, offload=backend.takes)
         return Loader(Prefetcher(reader, backend), self._origin(reader))
 
     @checked
@@ -413,7 +414,8 @@ class Dataset(Pipeline):
 
         Without `send_epoch_end`, one loop runs through all the epochs that are sent.
         """
-        backend, reader = default_backend(device_id), self._reader(PushedReader)
+        backend = default_backend(device_id)
+        reader = self._reader(PushedReader, offload=backend.takes)
         return DeviceQueue(Prefetcher(reader, backend), self._origin(reader), send_epoch_end, create_data_info_queue)
 
     @checked
@@ -429,7 +431,7 @@ class Dataset(Pipeline):
             log.warning("serve: only this process can connect. For other ranks, set RAY_ADDRESS to their Ray cluster.")
         from feedline.serving.server import Server
 
-        reader = self._reader(Reader, memory_budget=budget and -(-budget // 2), served=True)
+        reader = self._reader(Reader, memory_budget=budget and -(-budget // 2), served=True, offload="files")
         self._epochs.init_step = 0
         return Server(name, reader, world_size, remainder == "pad", self._length)
 
@@ -482,8 +484,8 @@ class Dataset(Pipeline):
     # Questions. None of them uses up an epoch or moves a sampler on.
 
     def explain(self) -> str:
-        """The ops, which of them are fused, and where each runs."""
-        return _Text(self._plan().explain())
+        """The ops, which of them are fused, and where each runs. What is offloaded is shown as for a GPU."""
+        return _Text(self._plan(offload="files").explain())
 
     def get_dataset_size(self) -> int:
         """The rows of one epoch, or -1 if it has no end. Iterables and filters are run through, once."""

@@ -29,6 +29,10 @@ class Settings:
     prefetch: int = 16
     memory_budget: int | None = None
     served: bool = False  # set by `serve`: this one pipeline feeds every rank
+    # What the consumer can do of an offloaded chain besides its ending: nothing, the "edits", or with "files" the
+    # decoding too. It is set by `to_device`.
+    offload: str = ""
+    auto_offload: bool = False
     debug: bool = False
     error_mode: ErrorSamplesMode = ErrorSamplesMode.RETURN
     error_limit: float = 0.1

@@ -6,6 +6,7 @@ They see an argument as it was given, before feedline's own checks do.
 import inspect
 import reprlib
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any
 
 from feedline.common import limits
@@ -35,8 +36,8 @@ def _int32(error: type[Exception]) -> Rule:
     return _if(int, lambda x: x <= INT32_MAX, f"be at most {INT32_MAX}", error)
 
 
-def _filled(error: type[Exception] = ValueError) -> Rule:
-    return _if(list | str, len, "not be empty", error)
+def _filled(kind: Any, error: type[Exception] = ValueError) -> Rule:
+    return _if(kind, len, "not be empty", error)
 
 
 def _items(kind: Any, wanted: str, error: type[Exception] = ValueError) -> Rule:
@@ -85,7 +86,7 @@ def _pads(holds: Callable[[Any], bool], wanted: str) -> Rule:
 
 
 _LIST = _not(tuple, "be a list, not a tuple")
-_NAMES = [_LIST, _filled()]
+_NAMES = [_LIST, _filled(list | str)]
 _DISTINCT = _if(list, lambda x: len(set(map(repr, x))) == len(x), "not repeat a name", RuntimeError)
 _FLOAT = _not(int, "be a float")
 _NUMERIC = Rule(lambda x: str(x) != "String", "be numeric", RuntimeError)
@@ -97,7 +98,7 @@ _SHAPES = _pads(lambda pair: not pair or not isinstance(pair[0], tuple), "give s
 _RULES: dict[str, list[Rule]] = {
     "num_parallel_workers": [_workers(ValueError)],
     "set_num_parallel_workers.num": [_workers(RuntimeError)],
-    "set_enable_autotune.filepath_prefix": [_filled(RuntimeError)],
+    "set_enable_autotune.filepath_prefix": [_filled(str, RuntimeError)],
     "max_rowsize": [_LIST, _length(2), _each(_is_row_size, "be -1 or a size", ValueError)],
     "input_columns": _NAMES,
     "output_columns": _NAMES,
@@ -111,22 +112,24 @@ _RULES: dict[str, list[Rule]] = {
     ],
     "map.callbacks": [_LIST, _each(_does_something, "override a method of DSCallback", AttributeError)],
     "batch_size": [_if(Callable, lambda x: _takes(x, 1), "take one argument, a BatchInfo")],
+    "batch.batch_size": [_if(int, lambda x: x != -1, "be positive", RuntimeError)],
     "per_batch_map": [_CALLABLE],
     "pad_info": [_pads(lambda pair: isinstance(pair, tuple), "hold (shape, value) tuples"), _SHAPES],
     "bucket_batch_by_length.column_names": [_is(list, error=TypeError)],
     "bucket_boundaries": [_LIST],
     "bucket_batch_sizes": [_LIST],
-    "concat.datasets": [_filled(RuntimeError)],
+    "concat.datasets": [_filled(list, RuntimeError)],
+    "zip.datasets": [_filled(tuple, RuntimeError)],
     "sync_update.num_batch": [_is(int, None, error=RuntimeError)],
     "sizes": [_LIST, _items(int | float, "numbers")],
     # Sources and samplers.
-    "dataset_dir": [_filled()],
-    "dataset_files": [_LIST, _if(str, len, "not be empty")],
-    "MindDataset.dataset_files": [_if(list, len, "not be empty", RuntimeError)],
+    "dataset_dir": [_filled(str)],
+    "dataset_files": [_LIST, _filled(str)],
+    "MindDataset.dataset_files": [_filled(list, RuntimeError)],
     "columns_list": [_is(list, None, error=TypeError), _DISTINCT],
-    "CSVDataset.column_names": [_LIST, _DISTINCT],
+    "CSVDataset.column_names": [_DISTINCT],
     "column_defaults": [_LIST],
-    "extensions": [_LIST],
+    "extensions": [_LIST, _items(str, "strings", RuntimeError)],
     "compression_type": [_is(str, None)],
     "CLUEDataset.task": [_is(str)],
     "CLUEDataset.usage": [_is(str)],
@@ -135,7 +138,7 @@ _RULES: dict[str, list[Rule]] = {
     "collate_fn": [_CALLABLE],
     "GeneratorDataset.column_names": [_LIST],
     "GeneratorDataset.sampler": [_NO_INDEX],
-    "GeneratorDataset.source": [_if(list | tuple, len, "not be empty", RuntimeError)],
+    "GeneratorDataset.source": [_filled(list | tuple, RuntimeError)],
     "NumpySlicesDataset.column_names": _NAMES,
     "NumpySlicesDataset.sampler": [_NO_INDEX, _not(PKSampler, "not be a PKSampler", ValueError)],
     "WeightedRandomSampler.weights": [_LIST],
@@ -150,10 +153,13 @@ _RULES: dict[str, list[Rule]] = {
     "delim_pattern": [_not(type(None), "be given", ValueError)],
     "hmm_path": [_not(type(None), "be given", ValueError)],
     "mp_path": [_not(type(None), "be given", ValueError)],
-    "AddToken.token": [_filled(RuntimeError)],
+    "AddToken.token": [_filled(str, RuntimeError)],
     "Ngram.n": [_is(int, list)],
     "left_pad": [_is(tuple)],
     "right_pad": [_is(tuple)],
+    "mean": [_items(Real, "numbers")],
+    "std": [_items(Real, "numbers")],
+    "padding": [_items(Real, "numbers")],
     "center": [_is(tuple, None)],
     "fill_value": [_if(tuple, lambda x: len(x) == 3, "have 3 items", TypeError)],
     "Affine.translate": [_length(2)],
@@ -166,7 +172,6 @@ _RULES: dict[str, list[Rule]] = {
     "RandomPerspective.prob": [_FLOAT],
     "RandomSolarize.threshold": [_is(tuple, error=TypeError)],
     "RandAugment.num_ops": [_int32(ValueError)],
-    "UniformAugment.transforms": [_if(list, lambda x: all(map(callable, x)), "hold transforms")],
 }
 # For these, None stands for the default.
 _NONE_IS_DEFAULT = {
@@ -195,7 +200,7 @@ _TOGETHER = {"GeneratorDataset": _check_generator, "batch": _check_batch}
 def check_arguments(owner: str, bound: inspect.BoundArguments) -> None:
     """Raise what MindSpore would for a call's arguments, and put in the defaults that None stands for."""
     for name, value in bound.arguments.items():
-        if value is None and name in _NONE_IS_DEFAULT and not owner.endswith("Sampler"):
+        if value is None and name in _NONE_IS_DEFAULT and not owner.endswith(("Sampler", "map", "_mode")):
             bound.arguments[name] = bound.signature.parameters[name].default
         for rule in (*_RULES.get(name, ()), *_RULES.get(f"{owner}.{name}", ())):
             if not rule.holds(value):

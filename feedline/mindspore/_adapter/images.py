@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.common.errors import OpError
 from feedline.mindspore._adapter.classes import AdaptedTransform
 from feedline.ops.steps import Step
 from feedline.ops.transform import Transform, is_pil
@@ -69,6 +70,19 @@ def with_conversions(steps: Sequence[Step]) -> list[Step]:
     return made
 
 
+class _ToPIL(AdaptedTransform):
+    """Called directly, it tells a wrong shape and a wrong dtype by the type of the exception."""
+
+    def _called(self, *inputs: Any) -> Any:
+        try:
+            return super()._called(*inputs)
+        except OpError as error:
+            if len(inputs) != 1:
+                raise
+            is_image = np.ndim(inputs[0]) == 2 or (np.ndim(inputs[0]) == 3 and np.shape(inputs[0])[2] <= 4)
+            raise (TypeError if is_image else ValueError)(*error.args) from None
+
+
 class Compose(AdaptedTransform):
     """Called directly on a PIL image, or with a member that MindSpore runs in Python, it returns a tuple."""
 
@@ -78,4 +92,4 @@ class Compose(AdaptedTransform):
         return (result,) if not isinstance(result, tuple) and (in_python or any(map(is_pil, inputs))) else result
 
 
-MIXINS: dict[str, type] = dict.fromkeys(_ARRAYS_ONLY, _ArraysOnly)
+MIXINS: dict[str, type] = {**dict.fromkeys(_ARRAYS_ONLY, _ArraysOnly), "ToPIL": _ToPIL}
