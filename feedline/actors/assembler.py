@@ -78,8 +78,11 @@ class Assembler:
                 return self.copy(Stacked(column))
         return self._own(name, deferred.stack(name, column))
 
+    def room(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        return (self.allocate or memory.empty)(shape, dtype)
+
     def copy(self, value: Value) -> np.ndarray:
-        self.fill(out := (self.allocate or memory.empty)(value.shape, value.dtype), value)
+        self.fill(out := self.room(value.shape, value.dtype), value)
         return out
 
     def fill(self, out: np.ndarray, value: Value) -> None:

@@ -4,18 +4,24 @@ Two lifetimes matter. A pinned buffer is written again only after the event behi
 to the side stream, so `record_stream` keeps the allocator from reusing it while the trainer's stream may read it.
 """
 
+import collections
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+import ctypes
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from feedline.actors.assembler import Assembler, Row
-from feedline.blocks.deferred import Deferred, Value
-from feedline.device.backends import Backend, converted
+from feedline.blocks.deferred import Value
+from feedline.device.backends import converted
 from feedline.device.ring import Ring, WideAssembler
-from feedline.ops.tail import Tail, offloaded, on_torch
+from feedline.device.torch_backend import Torch
+from feedline.ops import meter
+from feedline.ops.tail import Tail, offloaded
+
+_CAPTURE_MODE_RELAXED = 2
 
 
 class _Upload(NamedTuple):
@@ -24,8 +30,14 @@ class _Upload(NamedTuple):
     done: Any  # the event after its copies and its offloaded ops
 
 
-def _checked(device: Any) -> Any:
+def require_accelerator_api() -> None:
+    if torch.__version__ < "2.7":  # it compares as a version
+        raise RuntimeError(f"Batches for an accelerator need PyTorch 2.7 or later, and this is {torch.__version__}.")
+
+
+def checked_device(device: Any) -> Any:
     """The device with its index. Without one it is the calling thread's current device."""
+    require_accelerator_api()
     present = torch.accelerator.current_accelerator(check_available=True)
     if present is None or present.type != device.type:
         found = "no accelerator" if present is None else f'only "{present.type}"'
@@ -36,57 +48,64 @@ def _checked(device: Any) -> Any:
     return torch.device(device.type, index)
 
 
-class Accelerator(Backend):
-    """Copies each batch on a side stream, and is the `TorchDevice` of the offloaded ops that follow the copy."""
+def _ignore_graph_captures() -> None:
+    """While any thread captures a CUDA graph, CUDA refuses the others' waits and allocations, unless they opt out."""
+    ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_CAPTURE_MODE_RELAXED)))
 
-    framework = "torch"
+
+class Accelerator(Torch):
+    """Copies each batch on a side stream, where the offloaded ops follow the copy."""
 
     def __init__(self, device: Any) -> None:
-        self._device = _checked(device)
-        self.device = str(self._device)
-        self._stream = torch.Stream(self._device)
-        self._ring = Ring(lambda size: torch.empty(size, dtype=torch.uint8, pin_memory=True))
-        self._constants: dict[Hashable, Any] = {}
+        super().__init__(device)
+        self._stream = torch.Stream(device)
+        self._ring = Ring(lambda size: torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True))
+        self._timed: collections.deque[tuple[Any, Any]] = collections.deque()  # events around batches, in a profile
         self.torch = torch
 
     def assembler(self, names: Sequence[str], tail: Tail) -> Assembler:
-        self._assembler, self._constants = WideAssembler(names, self._ring, offloaded(tail)), {}
+        self._assembler = WideAssembler(names, self._ring, offloaded(tail))
         return self._assembler
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        # Both are per thread. Without the first, pinning memory would open a context on device 0.
+        # All three are per thread. Without the first, pinning memory would open a context on device 0.
         torch.accelerator.set_device_index(self._device.index)
         torch.accelerator.set_stream(self._stream)
+        if self._device.type == "cuda" and torch.version.cuda:
+            _ignore_graph_captures()
         try:
             yield
         finally:
             self._ring.drain()
 
+    def _staged(self, array: np.ndarray) -> Any:
+        host, pinned = torch.from_numpy(array), self._ring.buffer_of(array)
+        return host if pinned is None else pinned.view(host.dtype).view(array.shape)  # which PyTorch knows as pinned
+
     def _copied(self, array: np.ndarray) -> Any:
-        host = torch.from_numpy(array)
-        if (pinned := self._ring.buffer_of(array)) is not None:  # PyTorch knows its own tensor to be pinned
-            host = pinned.view(host.dtype).view(array.shape)
-        return torch.empty(array.shape, dtype=host.dtype, device=self._device).copy_(
-            host, non_blocking=pinned is not None
-        )
+        host, pinned = self._staged(array), self._ring.buffer_of(array) is not None
+        return torch.empty(array.shape, dtype=host.dtype, device=self._device).copy_(host, non_blocking=pinned)
 
-    def send(self, value: Value) -> Any:
-        return self._copied(self._assembler.copy(value))
-
-    def constant(self, key: Hashable, array: np.ndarray) -> Any:
-        if key not in self._constants:
-            self._constants[key] = self._copied(array.copy())  # one that came from a server is read-only
-        return self._constants[key]
+    def _timing_event(self) -> Any:
+        (event := torch.Event(self._device, enable_timing=True)).record(self._stream)
+        return event
 
     def upload(self, row: Row) -> _Upload:
         tensors: list[Any] = []
 
         def uploaded(value: Value) -> Any:
-            tensors.append(on_torch(value, self) if isinstance(value, Deferred) else self._copied(value))
+            tensors.append(self._uploaded(value))
             return tensors[-1]
 
+        span = meter.current_span()
+        began = span and self._timing_event()
         row = [converted(value, uploaded) for value in row]
+        if span is not None:
+            self._timed.append((began, self._timing_event()))
+            while self._timed and self._timed[0][1].query():
+                start, end = self._timed.popleft()
+                span.device += start.elapsed_time(end) / 1e3
         done = self._stream.record_event()
         self._ring.advance(done)
         return _Upload(row, tensors, done)

@@ -29,7 +29,11 @@ class Backend:
 
     framework = "numpy"
     device = "cpu"
-    takes = ""  # what it can do of an offloaded chain, as `Settings.offload` has it
+
+    @property
+    def takes(self) -> str:
+        """What it can do of an offloaded chain, as `Settings.offload` has it."""
+        return ""
 
     def assembler(self, names: Sequence[str], tail: Tail) -> Assembler:
         """What it leaves deferred, `upload` makes."""
@@ -53,14 +57,3 @@ class Plain(Backend):
 
     def upload(self, row: Row) -> Row:
         return list(map(values.as_tensor, row))
-
-
-class TorchOnCpu(Backend):
-    """The host's copy is the batch, so it also does what is offloaded."""
-
-    framework = "torch"
-
-    def upload(self, row: Row) -> Row:
-        import torch
-
-        return [converted(value, torch.from_numpy) for value in row]

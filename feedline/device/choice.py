@@ -1,11 +1,13 @@
 """From a device and a framework, as the user names them, to a back end."""
 
 import importlib
+import os
 from typing import Any, Literal
 
-from feedline.device.backends import Backend, TorchOnCpu
+from feedline.device.backends import Backend
 
 Framework = Literal["torch", "jax", "numpy"]
+_WITHOUT_STREAMS = ("mps",)  # it has no `record_stream`
 
 
 def require(framework: str) -> Any:
@@ -35,8 +37,22 @@ def choose(device: Any, framework: str) -> Backend:
             f"to_device: PyTorch has no device {device!r}. If it comes from a plug-in, such as torch_npu, import "
             f"that first. PyTorch says: {error}"
         ) from None
-    if device.type == "cpu":
-        return TorchOnCpu()
-    from feedline.device.accelerator import Accelerator
+    from feedline.device.accelerator import Accelerator, checked_device
+    from feedline.device.torch_backend import Torch
 
-    return Accelerator(device)
+    if device.type == "cpu":
+        return Torch(module.device("cpu"))
+    device = checked_device(device)
+    return Torch(device) if device.type in _WITHOUT_STREAMS else Accelerator(device)
+
+
+def default_device(torch: Any, index: int | None) -> str | None:
+    """The accelerator that PyTorch was built for. Unless `index` is given: the one chosen, or the local rank's."""
+    from feedline.device.accelerator import require_accelerator_api
+
+    require_accelerator_api()
+    if (kind := torch.accelerator.current_accelerator()) is None:
+        return None
+    if index is None and torch.accelerator.device_count() > 1:  # a launcher may show each rank one device alone
+        index = torch.accelerator.current_device_index() or int(os.environ.get("LOCAL_RANK", 0))
+    return f"{kind.type}:{index or 0}"

@@ -2,7 +2,6 @@
 
 import collections
 import logging
-import os
 from typing import Annotated, Self
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from feedline.actors.assembler import Row
 from feedline.common.checks import INT32_MAX, Rule, between, checked
 from feedline.device.backends import Backend
-from feedline.device.choice import choose, require
+from feedline.device.choice import choose, default_device, require
 from feedline.loader.loader import Loader, Origin
 from feedline.loader.prefetcher import Prefetcher, Uploader
 from feedline.ops.positions import ENDLESS
@@ -23,9 +22,8 @@ _Info = tuple[list[np.dtype], list[list[int]]]
 def default_backend(device_id: int | None) -> Backend:
     """The accelerator that PyTorch was built for, which must be there. A build for none has the CPU."""
     torch = require("torch")
-    if (kind := torch.accelerator.current_accelerator()) is not None:
-        index = int(os.environ.get("LOCAL_RANK", 0)) if device_id is None else device_id
-        return choose(f"{kind.type}:{index}", "torch")
+    if (device := default_device(torch, device_id)) is not None:
+        return choose(device, "torch")
     if device_id:
         raise RuntimeError(f"device_que: device {device_id} is missing: PyTorch {torch.__version__} has only the CPU.")
     log.warning("device_que: PyTorch %s is built for no accelerator, so batches stay on the CPU.", torch.__version__)

@@ -7,6 +7,10 @@ def set_simd(level: int) -> int:
     """Use at most portable code (0), AVX2 (1) or AVX-512 (2). Returns the level that was in use."""
 
 def jpeg_size(data: np.ndarray) -> tuple[int, int] | None: ...
+def is_plain_jpeg(data: np.ndarray) -> bool: ...
+def taps(size: int, to_size: int, interpolation: int, shrinking: bool) -> tuple[np.ndarray, np.ndarray]:
+    """For each output of a resize along one axis, the source positions and their weights."""
+
 def edit(
     jobs: list[tuple[np.ndarray, list[tuple[Sequence[tuple[Any, ...]], np.ndarray]]]],
     index: np.ndarray | None = None,

@@ -82,6 +82,7 @@ class Span:
     system: float = 0.0  # the kernel's part of `cpu`
     queued: float = 0.0  # waiting for a core
     called: float = 0.0  # the part of `cpu` within `call`
+    device: float = 0.0  # the seconds that an accelerator has spent on batches since the last such span
     thread: int = 0
     phases: dict[str, float] = field(default_factory=dict)
     slowest: list[tuple[float, tuple[int, ...]]] = field(default_factory=list)  # seconds and tags
@@ -192,6 +193,11 @@ def rows_done(ends: list[float]) -> None:
     """For a step that takes a whole block, and yet knows when each row ended, in seconds from the first's start."""
     if (span := _thread.span) is not None:
         span.rows_ended(ends)
+
+
+def current_span() -> Span | None:
+    """That of this thread, if it is profiled."""
+    return _thread.span
 
 
 def phases() -> dict[str, float] | None:

@@ -18,7 +18,7 @@ def rewritten(root: Node, settings: Settings) -> tuple[Node, Tail]:
     root = with_caches(root, settings.fusion)
     if settings.fusion:
         root = root.rebuilt(_regrouped)
-    splitter = _TailSplitter(only_offloaded=not fuses)
+    splitter = _TailSplitter(settings, only_offloaded=not fuses)
     root = splitter.split(root, {name: _Column(name) for name in root.columns})
     for op in root.ops():
         if isinstance(op, Apply) and op.offload:
@@ -80,8 +80,9 @@ class _Column(NamedTuple):
 class _TailSplitter:
     """Walks up from the consumer, and defers the last steps of each column that nothing else reads."""
 
-    def __init__(self, only_offloaded: bool) -> None:
-        self._only_offloaded = only_offloaded
+    def __init__(self, settings: Settings, only_offloaded: bool) -> None:
+        self._device_takes, self._only_offloaded = settings.offload, only_offloaded
+        self._automatic = settings.auto_offload and bool(settings.offload)
         self.tail: Tail = {}
 
     def split(self, node: Node, free: dict[str, _Column]) -> Node:
@@ -108,9 +109,10 @@ class _TailSplitter:
 
     def _deferring(self, op: Apply, free: dict[str, _Column]) -> Apply:
         outputs = {index: free[name] for index, name in enumerate(op.writes) if name in free}
-        offload = op.offload or any(later.offload for column in outputs.values() for later in column.later)
+        asked = op.offload or any(later.offload for column in outputs.values() for later in column.later)
+        offload = asked or self._automatic
         for rule in TAIL_RULES if outputs and (offload or not self._only_offloaded) else ():
-            steps, tails = rule.split(op.steps, outputs, offload)
+            steps, tails = rule.split(op.steps, outputs, offload, self._device_takes)
             if tails and tails.keys() <= outputs.keys():
                 for index, ops in tails.items():
                     name, later = outputs[index]

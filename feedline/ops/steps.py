@@ -48,12 +48,13 @@ Split = tuple[list[Step], dict[int, list[TailOp]]]
 class TailRule(NamedTuple):
     """Has the last steps of a map deferred, to run in the tail.
 
-    `split(steps, outputs, offload)` gets the map's steps, the numbers of its outputs that nothing later reads, and
-    whether the user asked to offload. It returns the new steps, and the tail ops of each output that has any.
+    `split(steps, outputs, offload, device_takes)` gets the map's steps, the numbers of its outputs that nothing later
+    reads, whether to offload, and `Settings.offload`. It returns the new steps, and the tail ops of each output that
+    it could serve.
     `endings` names the steps that it takes, for the error when `offload=True` finds none.
     """
 
-    split: Callable[[Sequence[Step], Collection[int], bool], Split]
+    split: Callable[[Sequence[Step], Collection[int], bool, str], Split]
     endings: str
 
 

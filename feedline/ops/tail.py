@@ -18,6 +18,7 @@ class TailOp(NamedTuple):
 
     name: str
     offload: bool = False  # whether a device runs them, if the batch goes to one
+    held_back: str = ""  # why the steps before them are not offloaded too
 
 
 Tail = dict[str, list[TailOp]]  # by column, in the order in which they run
@@ -35,6 +36,14 @@ class TorchDevice(Protocol):
 
     def send(self, value: Value) -> Any:
         """A tensor on the device, by way of pinned memory."""
+
+    def send_many(self, arrays: Sequence[np.ndarray]) -> list[Any]:
+        """The same for uint8 arrays of any shapes, in one copy."""
+
+    def zeros(self, shape: Sequence[int], dtype: Any) -> Any: ...
+
+    def decode_jpegs(self, files: Sequence[np.ndarray]) -> list[Any] | None:
+        """uint8 tensors of (3, height, width), or None if it has no decoder or that refuses one of the files."""
 
     def constant(self, key: Hashable, array: np.ndarray) -> Any:
         """The array on the device. It is uploaded once for each key."""
@@ -62,7 +71,7 @@ def _alike(value: Value) -> list[Any]:
 
 def on_torch(value: Value, device: TorchDevice) -> Any:
     rows = _alike(value)
-    return rows[0].on_torch(rows, device).view(value.shape) if rows else device.send(value)
+    return rows[0].on_torch(rows, device).reshape(value.shape) if rows else device.send(value)
 
 
 def on_jax(value: Value, send: Callable[[Value], Any]) -> Any:

@@ -116,7 +116,7 @@ def step(plan: Plan | None, number: int, name: str, index: int | None) -> Record
             return own
         tail = [op for ops in plan.tail.values() for op in ops]
         parts = [node.op.name for node in plan.nodes if node.op.batches and node.id not in plan.stage_of][-1:]
-        parts += [op.name for op in tail]
+        parts += [op.name for op in tail if not (op.offload and plan.settings.offload)]
         offloads = any(not op.offload for op in tail)
         return own | {"name": f"copy({'+'.join(parts)})" if parts else name, "offloads": offloads}
     node = plan.nodes[number]

@@ -61,6 +61,7 @@ def _op_figures(pipeline: Record, number: int, step: Record) -> Record:
         "handling_seconds": used["handling"],
         "wall_seconds": used["wall"],
         "asleep_seconds": used["asleep"],
+        "device_seconds": used["device"],
         "queued_seconds": used["queued"],
         "phases": {"decode": used["cpu"] - sum(phases.values()), **phases} if phases else {},
         "rows": int(used["rows"]),
@@ -142,6 +143,10 @@ def op_rows(summary: Record) -> list[list[str]]:
         used = [f"{op['rows']:,}", *cpu(op["cpu_seconds"], op["rows"]), f"{op['wall_seconds']:.2f}"]
         rows.append([name, runs_on(op), *used, *idle])
         rows += [[f"  {phase}", "", "", *cpu(seconds, op["rows"])] for phase, seconds in op["phases"].items()]
+        if op["device_seconds"]:
+            seconds = next(one["seconds"] for one in summary["pipelines"] if one["number"] == op["pipeline"])
+            share = op["device_seconds"] / max(seconds, 1e-9)
+            rows.append([f"  on the device, {share:.0%} of the time", *[""] * 5, f"{op['device_seconds']:.2f}"])
         if op["queued_seconds"] >= max(0.01, 0.25 * op["wall_seconds"]):
             rows.append(["  waiting for a core", *[""] * 5, f"{op['queued_seconds']:.2f}"])
     rows.append(["overhead", "", "", *cpu(overhead["cpu_seconds"])])

@@ -83,7 +83,7 @@ class Tally:
             asleep = max(0.0, span.wall - span.cpu - span.queued)
             cpu = span.called if span.called and self.steps[number].get("function") else span.cpu
             self.add(f"step {number}", cpu=cpu, handling=span.cpu - cpu, system=span.system, rows=span.rows)
-            self.add(f"step {number}", wall=span.wall, queued=span.queued, asleep=asleep, **phases)
+            self.add(f"step {number}", wall=span.wall, queued=span.queued, asleep=asleep, device=span.device, **phases)
             for seconds, tag in span.slowest:
                 if plan is not None and (len(self._slowest) < _SLOWEST or seconds > self._slowest[0][0]):
                     self._note_slow(seconds, number, plan.row_name(tag))

@@ -167,7 +167,7 @@ class _Judge:
         """The consumer's own copy or push is the limit."""
         worst = max((cost for cost in self.model.costs if cost.step["stage"] is None), key=lambda cost: cost.time)
         text = "one thread does it, so send fewer bytes, or the same in fewer batches"
-        text = "pass offload=True to the map with Normalize and use to_device" if worst.step.get("offloads") else text
+        text = "pass offload=True to the map of the images and use to_device" if worst.step.get("offloads") else text
         return self._blame(worst, "io" if worst.asleep > worst.cpu else "cpu", _Advice(text, None, {}))
 
     def _in_the_loop(self) -> Record:

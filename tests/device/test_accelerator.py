@@ -16,7 +16,7 @@ from support import MEAN, STD, numbers
 
 import feedline as ds
 from feedline import vision
-from feedline.device import accelerator, ring
+from feedline.device import accelerator, choice, ring
 from feedline.loader import prefetcher
 
 LOCK = threading.RLock()
@@ -66,7 +66,7 @@ class OnDevice:
         return self
 
     def __getattr__(self, name):
-        if name in ("movedim", "swapaxes", "view", "__getitem__"):
+        if name in ("movedim", "swapaxes", "view", "reshape", "__getitem__"):
             return lambda *args: OnDevice(self.machine, getattr(self.data, name)(*args), self.users, self)
         return lambda *args: self.machine.compute(getattr(torch.Tensor, name), self, *args)
 
@@ -204,10 +204,17 @@ def test_normalising_on_either_side(machine, monkeypatch, offload, planes):
 
 
 def test_device_que_takes_the_local_ranks_device(machine, monkeypatch):
-    monkeypatch.setattr(torch.accelerator, "current_accelerator", machine.current_accelerator)
+    for name in ("current_accelerator", "device_count", "current_device_index"):
+        monkeypatch.setattr(torch.accelerator, name, getattr(machine, name))
     monkeypatch.setenv("LOCAL_RANK", "1")
     assert [x.item() for x in train(machine, numbers(3).device_que())] == [0, 1, 2]
     assert {device for _, device in machine.pinned.values()} == {1}
+    monkeypatch.delenv("LOCAL_RANK")
+    machine.set_device_index(1)
+    assert choice.default_device(torch, None) == "xpu:1"
+    monkeypatch.setenv("LOCAL_RANK", "3")
+    monkeypatch.setattr(torch.accelerator, "device_count", lambda: 1)
+    assert choice.default_device(torch, None) == "xpu:0"
     for missing in (lambda: numbers(3).device_que(device_id=2), lambda: numbers(3).to_device("cuda")):
         with pytest.raises(RuntimeError, match="missing"):
             missing()

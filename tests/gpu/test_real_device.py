@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import offload_support as offload
 import pytest
 import torch
 from support import MEAN, STD, numbers
@@ -58,13 +59,53 @@ def test_copies_are_from_pinned_memory_and_overlap_compute(tmp_path):
     assert sum(hidden) >= len(copies) / 2
 
 
-@pytest.mark.parametrize("offload", [False, True])
-def test_the_image_job_equals_the_hosts(photos, host, offload):
+def test_the_image_job_equals_the_hosts(photos, host):
     def build():
         chain = [vision.Decode(), vision.RandomResizedCrop(32), vision.Normalize(MEAN, STD), vision.HWC2CHW()]
-        return ds.ImageFolderDataset(photos).map(chain, "image", offload=offload).batch(5)
+        return ds.ImageFolderDataset(photos).map(chain, "image").batch(5)
 
     for found, expected in zip(build().device_que(), build(), strict=True):
         for tensor, array in zip(found, expected):
             assert tensor.device.type == DEVICE.type and tensor.is_contiguous()
             np.testing.assert_array_equal(tensor.cpu().numpy(), array.asnumpy(), strict=True)
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+@pytest.mark.parametrize("name", offload.CHAINS)
+def test_offloaded_images_are_near_the_hosts(name, mixed, caplog):
+    offload.check_near_the_host(DEVICE, name, mixed)
+    assert "so the host decoded it" not in caplog.text
+
+
+def test_offloaded_images_are_exact_for_any_workers_and_after_a_resume(host):
+    offload.check_exact_for_any_workers_and_after_a_resume(DEVICE)
+
+
+def test_a_damaged_file_is_named_or_skipped(tmp_path):
+    offload.check_damaged_files(DEVICE, tmp_path)
+
+
+def test_offloaded_batches_that_are_kept_under_load_stay_as_they_are():
+    expected, kept = offload.arrays(offload.pipeline("dino", True).repeat(17).to_device(DEVICE)), []
+    for batch in offload.pipeline("dino", True).repeat(17).to_device(DEVICE):
+        keep_busy(10)
+        kept.append(batch)
+    np.testing.assert_equal(offload.arrays(kept), expected)
+
+
+def test_the_profile_has_the_devices_time():
+    with ds.profile() as profile:
+        offload.arrays(offload.pipeline("dino").repeat(5).to_device(DEVICE))
+    assert sum(op["device_seconds"] for op in profile.summary()["ops"]) > 0
+
+
+@pytest.mark.skipif(DEVICE is not None and DEVICE.type != "cuda", reason="it captures CUDA graphs")
+def test_a_graph_can_be_captured_while_batches_arrive():
+    static, found = torch.zeros(4, 1 << 20, dtype=torch.int32, device=DEVICE), []
+    for (batch,) in large_batches(30).to_device(DEVICE):
+        static.copy_(batch)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            result = static + 1
+        graph.replay()
+        found.append(result.max().item())
+    assert found == list(range(1, 31))

@@ -106,7 +106,11 @@ class Plan:
                 heading = "with the next stage:" if staged_later else consumer
             lines += [heading, f"  {line}"] if heading != before else [f"  {line}"]
             lines += [f"    slower: {remark}" for remark in node.op.remarks()]
-        if self.tail and heading != consumer:
-            lines.append(consumer)
-        lines += [f"  {op.name} on {column}, fused with the copy" for column, ops in self.tail.items() for op in ops]
+        tail = [(op, column) for column, ops in self.tail.items() for op in ops]
+        if on_host := [f"  {op.name} on {column}, fused with the copy" for op, column in tail if not op.offload]:
+            lines += on_host if heading == consumer else [consumer, *on_host]
+        if any(op.offload for op, _ in tail):
+            lines.append("device: that of to_device; any other loop leaves this to the host")
+            lines += [f"  {op.name} on {column}" for op, column in tail if op.offload]
+            lines += dict.fromkeys(f"    slower: {op.held_back}" for op, _ in tail if op.held_back)
         return "\n".join(lines)

@@ -137,6 +137,11 @@ class Baseline : public JpegDecoder {
 
 }  // namespace
 
+bool is_plain_jpeg(const uint8_t* data, size_t size) {
+  JpegHeader header;
+  return header.parse(data, size) && scratch().scan.start(header, data, size, nullptr);
+}
+
 std::unique_ptr<JpegDecoder> open_baseline(const uint8_t* data, size_t size) {
   JpegHeader header;
   const Reconstruction* kernels = reconstruction();

@@ -164,6 +164,25 @@ py::tuple edit(const py::list& given, std::optional<Bytes> memory, bool timed) {
   return py::make_tuple(refused, ends, seconds[0], seconds[1]);
 }
 
+py::tuple taps_of(int size, int to_size, unsigned kind, bool shrinking) {
+  require(std::min(size, to_size) > 0 && std::max(size, to_size) <= 1 << 27 && kind < kInterpolations, "taps: bad sizes");
+  const Taps taps({size, to_size, 0, to_size, false, false}, Interpolation(kind), shrinking);
+  const bool listed = !taps.positions.empty();
+  const int most = listed ? taps.most : *std::max_element(taps.count.begin(), taps.count.end());
+  const float unit = 1.f / (1 << (kind == kLinear ? kPlainBits : kFineBits));
+  Array<int32_t> places({to_size, most});
+  Array<float> weights({to_size, most});
+  int32_t* place = places.mutable_data();
+  float* weight = weights.mutable_data();
+  for (size_t i = 0; i < size_t(to_size); ++i)
+    for (int k = 0; k < most; ++k) {
+      const size_t at = i * taps.most + k;
+      *place++ = taps.low + (listed ? taps.positions[at] : taps.first[i] + std::min(k, taps.count[i] - 1));
+      *weight++ = listed ? taps.fractions[at] : taps.weights.empty() ? 1 : taps.weights[at] * unit;
+    }
+  return py::make_tuple(places, weights);
+}
+
 Filter filter_of(const Array<int32_t>& source, const Array<float>& weights, int size, int to_size) {
   require(source.ndim() == 2 && source.shape(0) == to_size && source.shape(1) <= 1 << 28 && weights.size() == source.size(),
           "expected positions and weights for each output");
@@ -233,6 +252,10 @@ PYBIND11_MODULE(_image, m) {
         return std::pair(decoder->height, decoder->width);
       },
       exact("data"));
+
+  m.def("is_plain_jpeg", [](Bytes data) { return is_plain_jpeg(data.data(), data.size()); }, exact("data"));
+
+  m.def("taps", taps_of, py::arg("size"), py::arg("to_size"), py::arg("interpolation"), py::arg("shrinking"));
 
   m.def("edit", edit, py::arg("jobs"), exact("index") = py::none(), py::arg("timed") = false);
 

@@ -22,6 +22,9 @@ class JpegDecoder {
   int height = 0, width = 0;
 };
 
+// Whether it is a baseline file of a usual form, with sound tables and a scan that is not cut short.
+bool is_plain_jpeg(const uint8_t* data, size_t size);
+
 // Each reads the header, and returns null for a file that it does not take.
 std::unique_ptr<JpegDecoder> open_baseline(const uint8_t* data, size_t size);
 

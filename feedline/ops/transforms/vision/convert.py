@@ -94,6 +94,10 @@ class Grayscale(Editor):
     def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:
         return [Greyed(self.num_output_channels, self.num_output_channels == 1)]
 
+    @property
+    def offloads(self) -> bool:  # type: ignore[override]
+        return self.num_output_channels == 3
+
 
 @op
 class RandomGrayscale(Editor):

@@ -87,6 +87,7 @@ class Editor(ImageOp):
     """A transform that only says which edits to make. Runs of them fuse, with a `Decode` before them."""
 
     only_edits: ClassVar[bool] = True  # whether its `apply` does nothing else to a uint8 image
+    offloads: ClassVar[bool] = True  # whether a device knows its edits
     uses_pillow: ClassVar[bool] = False  # whether the kernel leaves its edits of a PIL image to Pillow
 
     def edits(self, shape: Shape, rng: Rng) -> Sequence[Edit]:

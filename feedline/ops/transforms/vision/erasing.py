@@ -63,6 +63,7 @@ class Eraser(Editor):
     """A transform that paints patches. It takes (height, width, channels) if `is_hwc`, and otherwise channels first."""
 
     is_hwc = True
+    offloads: ClassVar[bool] = False  # but as a part of an ending
 
     def accept(self, value: Any) -> Any:
         value = super().accept(value)

@@ -35,8 +35,12 @@ class Sharpness(Enhance):
         return saturated(result, image.dtype)
 
 
+class _Sharpener(Enhancer):
+    offloads: ClassVar[bool] = False
+
+
 @op
-class AdjustSharpness(Enhancer):
+class AdjustSharpness(_Sharpener):
     """Multiply each value's distance from a smoothed image by `sharpness_factor`. 0 blurs, and 2 sharpens.
 
     >>> AdjustSharpness(0)(np.pad(np.uint8([[130]]), 1))[1].tolist()
@@ -52,7 +56,7 @@ class AdjustSharpness(Enhancer):
 
 
 @op
-class RandomAdjustSharpness(Enhancer):
+class RandomAdjustSharpness(_Sharpener):
     """`AdjustSharpness(degree)` with probability `prob`.
 
     >>> RandomAdjustSharpness(0, prob=1.0)(np.pad(np.uint8([[130]]), 1))[1].tolist()
@@ -70,7 +74,7 @@ class RandomAdjustSharpness(Enhancer):
 
 
 @op
-class RandomSharpness(Enhancer):
+class RandomSharpness(_Sharpener):
     """`AdjustSharpness` by a factor drawn from the range `degrees`.
 
     >>> RandomSharpness((0, 0))(np.pad(np.uint8([[130]]), 1))[1].tolist()

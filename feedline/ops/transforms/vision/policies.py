@@ -99,6 +99,7 @@ class _Reach(NamedTuple):
 class _Policy(Enhancer):
     random: ClassVar[bool] = True
     cost: ClassVar[float] = 3e-4
+    offloads: ClassVar[bool] = False
     reach: ClassVar[_Reach] = _Reach()
 
     def _draw(self, rng: Rng) -> list[tuple[str, float]]:

@@ -208,8 +208,12 @@ class RandomSolarize(Solarize):
         return sorted([rng.integer(low, high), rng.integer(low, high)])
 
 
+class _ByHistogram(Editor):
+    offloads: ClassVar[bool] = False
+
+
 @op
-class AutoContrast(Editor):
+class AutoContrast(_ByHistogram):
     """Stretch each channel of a uint8 image to run from 0 to 255.
 
     The darkest and the lightest `cutoff` percent of the pixels do not count, nor do the values in `ignore`.
@@ -242,7 +246,7 @@ class RandomAutoContrast(AutoContrast):
 
 
 @op
-class Equalize(Editor):
+class Equalize(_ByHistogram):
     """Flatten the histogram of each channel of a uint8 image.
 
     >>> Equalize()(np.array([[10, 11, 12, 90]], np.uint8)).tolist()

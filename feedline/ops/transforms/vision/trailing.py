@@ -10,21 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.blocks import columns, memory, values
+from feedline.blocks import columns, memory
 from feedline.blocks.columns import Column
-from feedline.blocks.deferred import Stacked, Value, made
+from feedline.blocks.deferred import Deferred, Stacked, Value, made
 from feedline.blocks.keys import Rng
 from feedline.common.errors import Blame
 from feedline.native import _image
 from feedline.ops.steps import FUSION_RULES, TAIL_RULES, Split, Step, TailRule, in_steps
-from feedline.ops.tail import Offloadable, TailOp, TorchDevice
+from feedline.ops.tail import Offloadable, TailOp, TorchDevice, on_torch
 from feedline.ops.transform import Transform, is_pil
 from feedline.ops.transforms.general.elements import TypeCast
 from feedline.ops.transforms.vision.convert import ToTensor, ToType
+from feedline.ops.transforms.vision.decode import Decode
 from feedline.ops.transforms.vision.edit import Shape
 from feedline.ops.transforms.vision.erasing import Eraser, Patch
 from feedline.ops.transforms.vision.image import ImageOp, rows_contiguous
 from feedline.ops.transforms.vision.normalize import HWC2CHW, Normalize, Rescale
+from feedline.ops.transforms.vision.offloading import Offloaded, offloads
 
 _WIDENING = (ToTensor, Normalize, Rescale)
 _BY_LEVEL = (*_WIDENING, HWC2CHW, TypeCast, ToType)
@@ -64,7 +66,7 @@ class Widened(Offloadable):
 
     __slots__ = ("levels", "patches", "pixels")
 
-    def __init__(self, pixels: np.ndarray, levels: Levels, patches: Sequence[Patch]) -> None:
+    def __init__(self, pixels: Value, levels: Levels, patches: Sequence[Patch]) -> None:
         self.pixels, self.levels, self.patches = pixels, levels, patches
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -80,16 +82,16 @@ class Widened(Offloadable):
 
     @property
     def held_bytes(self) -> int:
-        return self.pixels.nbytes
+        return columns.nbytes(self.pixels)
 
     def into(self, out: np.ndarray) -> None:
-        self.levels.into(self.pixels, out)
+        self.levels.into(made(self.pixels), out)
         for patch in self.patches:
             patch.paint(self.levels.canvas(out))
 
     @classmethod
     def on_torch(cls, rows: Sequence["Widened"], device: TorchDevice) -> Any:
-        out = rows[0].levels.on_torch(device.send(Stacked([row.pixels for row in rows])), device)
+        out = rows[0].levels.on_torch(on_torch(Stacked([row.pixels for row in rows]), device), device)
         for index, row in enumerate(rows):
             for patch in row.patches:
                 patch.paint_on_torch(row.levels.canvas(out[index]), row.dtype, device)
@@ -165,13 +167,15 @@ class Ending(ImageOp):
         return Levels(np.ascontiguousarray(image[:, :, 0] if planes else image[:, 0].T), planes)
 
     def _levels_for(self, image: Any) -> Levels | None:
-        if not isinstance(image, np.ndarray) or image.dtype != np.uint8 or image.ndim < 3 or not image.size:
+        if not isinstance(image, np.ndarray | Deferred) or image.dtype != np.uint8 or len(image.shape) < 3:
+            return None
+        if not all(image.shape):
             return None
         if (channels := image.shape[-1]) not in self._levels:
             self._levels[channels] = self._tabled(channels) if channels <= _MOST_CHANNELS else None
         return self._levels[channels]
 
-    def _widened(self, image: np.ndarray, levels: Levels, row: int) -> Widened:
+    def _widened(self, image: Value, levels: Levels, row: int) -> Widened:
         patches: list[Patch] = []
         for eraser, draw in self._erasers:
             shape = Shape(image.shape[-3], image.shape[-2], False, image.shape[-1])
@@ -181,7 +185,7 @@ class Ending(ImageOp):
                 raise Blame(eraser.name) from error
         return Widened(image, levels, patches)
 
-    def _is_deferred(self, image: np.ndarray) -> bool:
+    def _is_deferred(self, image: Any) -> bool:
         return self.offload or (self.defers and image.size >= _WORTH_DEFERRING)
 
     def apply_block(self, working: Sequence[Column], row_keys: np.ndarray) -> Sequence[Column] | None:
@@ -200,10 +204,7 @@ class Ending(ImageOp):
         if len(images) == 1 and (levels := self._levels_for(image)) is not None:
             widened = self._widened(image, levels, rng.row)
             return widened if self._is_deferred(image) else made(widened)
-        result = in_steps(self.steps, images, rng.row)
-        if self.offload:
-            raise ValueError(f"offload needs uint8 of shape (height, width, channels), got {values.describe(image)}.")
-        return result
+        return in_steps(self.steps, list(map(made, images)), rng.row)
 
 
 def _fuse(steps: Sequence[Step]) -> list[Step]:
@@ -224,13 +225,29 @@ def with_deferred_ending(steps: Sequence[Step], offload: bool) -> tuple[list[Ste
     return list(steps), []
 
 
-def _split(steps: Sequence[Step], outputs: Collection[int], offload: bool) -> Split:
+def _split(steps: Sequence[Step], outputs: Collection[int], offload: bool, device_takes: str) -> Split:
     if own := getattr(steps[-1].transform, "with_tails", None):  # a transform with chains of its own
         transform, tails = own(outputs, offload)
+        why = f"{transform.name} stays on the host, as a device makes one column from one image"
+        tails = {index: [op._replace(held_back=why * offload) for op in ops] for index, ops in tails.items()}
         return [*steps[:-1], steps[-1]._replace(transform=transform)], tails
-    deferring, ops = with_deferred_ending(steps, offload)
-    return deferring, {0: ops} if ops else {}
+    steps, ops = with_deferred_ending(steps, offload)
+    start = end = len(steps) - len(ops)
+    while offload and start and offloads(steps[start - 1].transform):
+        start -= 1
+    decode = steps[start - 1].transform if offload and start and type(steps[start - 1].transform) is Decode else None
+    if not offload or not (ops or decode or start < end):
+        return steps, {0: ops} if ops else {}
+    why = ""
+    if decode is not None and device_takes != "files":
+        why, decode = "Decode stays on the host, as decoding on a device needs CUDA and torchvision", None
+    elif decode is None and start:
+        why = f"{steps[start - 1].transform.name} and the steps before it stay on the host, as it has no device form"
+    if device_takes and (decode or start < end):
+        edits = Offloaded(decode, steps[start:end])  # type: ignore[arg-type]
+        steps, ops = [*steps[: start - bool(decode)], Step(edits), *steps[end:]], [TailOp(edits.name, True), *ops]
+    return steps, {0: [op._replace(held_back=why) for op in ops[:1]] + ops[1:]}
 
 
 FUSION_RULES.insert(0, _fuse)  # before an eraser at its end is taken for an edit of its own
-TAIL_RULES.append(TailRule(_split, "Normalize, ToTensor or Rescale, with only HWC2CHW, a cast or erasing after that"))
+TAIL_RULES.append(TailRule(_split, "a decode, a crop, a resize, a flip, a colour change, a blur or a Normalize"))

@@ -158,6 +158,7 @@ def _draw(span: float | Sequence[float], rng: Rng) -> float:
 
 
 class _Warping(Geometric):
+    offloads: ClassVar[bool] = False
     uses_pillow: ClassVar[bool] = True
     cost: ClassVar[float] = 5e-4
 
