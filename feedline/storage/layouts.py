@@ -1,7 +1,6 @@
 """Which files of a folder are its data, by the conventions of those who write such folders."""
 
 import dataclasses
-import functools
 import logging
 import posixpath
 import re
@@ -14,8 +13,8 @@ from feedline.storage.splits import SPLIT_OF_WORD, note, splits_of
 
 log = logging.getLogger("feedline")
 
-# Files that describe a data set, under endings that data has too.
-_NOTES = {"state.json", "dataset_dict.json", "dataset_info.json", "dataset_infos.json"}
+# Files that describe a data set, or the job that wrote it.
+_NOTE = re.compile(r"(state|dataset_(dict|infos?))\.json|_SUCCESS|_(common_)?metadata|_(started|committed)_\d+")
 _SIDECARS = (".crc", ".md5", ".sha1", ".sha256", ".idx", ".index", ".lock", ".metadata", ".json", ".md")
 _NAMELESS_PART = re.compile(r"part-[\w-]+|\d{6}_\d+")  # as Spark and Hive name files without an ending
 _MAP_RESULT = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
@@ -48,9 +47,7 @@ def _is_bookkeeping(name: str, pattern: str) -> bool:
 def _not_saved(listing: Listing, names: list[str]) -> set[str]:
     """The Arrow files that `datasets` has left beside the data: those that a state.json does not list."""
     extra = set()
-    states = [
-        name for name in listing.files if name.endswith("state.json") and posixpath.basename(name) == "state.json"
-    ]
+    states = [name for name in listing.files if f"/{name}".endswith("/state.json")]
     for state in states if any(name.endswith(".arrow") for name in names) else ():
         if (listed := note(listing, state, "_data_files")) is not None:
             folder = posixpath.dirname(state)
@@ -66,7 +63,7 @@ def _data_names(owner: str, listing: Listing, endings: tuple[str, ...]) -> list[
     """The files of the format, less those that their writers do not count. What is left out is named in a warning."""
     folder, files, pattern = listing
     names = [name for name in files if pattern or name.lower().endswith(endings)]
-    names = [name for name in names if name.rpartition("/")[2] not in _NOTES]
+    names = [name for name in names if not _NOTE.fullmatch(name.rpartition("/")[2])]
     if not pattern:
         unknown = [name for name in files if not name.lower().endswith(endings) and _looks_like_data(name, endings)]
         warn_left_out(owner, folder, unknown, "the ending is none of the format's. A glob takes any file")
@@ -88,26 +85,19 @@ def _data_names(owner: str, listing: Listing, endings: tuple[str, ...]) -> list[
 def _of_split(owner: str, listing: Listing, names: list[str], split: str | None, config_name: str | None) -> list[str]:
     splits, declared = splits_of(listing, names, split, config_name)
     if split is not None:
-        if (
-            found := splits.get(split) or (not declared and splits.get(SPLIT_OF_WORD.get(split.lower(), "")))
-        ) or split in splits:
-            if not found:
-                raise ValueError(f'the split "{split}" of {listing.folder} has no files of this format.')
-            chosen = found
-        else:
+        key = split if declared or split in splits else SPLIT_OF_WORD.get(split.lower(), split)
+        if key not in splits:
             raise ValueError(f'{listing.folder} has no split "{split}". Its splits are {list(splits)}.')
+        if not (chosen := splits[key]):
+            raise ValueError(f'the split "{split}" of {listing.folder} has no files of this format.')
     elif len(splits) > 1 and declared:
         raise ValueError(f"{listing.folder} has the splits {list(splits)}. Pass one as split.")
     elif declared:
         chosen = next(iter(splits.values()), [])
     else:
         if len(splits) > 1:
-            log.warning(
-                "%s: the names in %s suggest the splits %s. All are read; split picks one.",
-                owner,
-                listing.folder,
-                list(splits),
-            )
+            message = "%s: the names in %s suggest the splits %s. All are read; split picks one."
+            log.warning(message, owner, listing.folder, list(splits))
         return names
     if config_name is None:
         in_a_split = {name for some in splits.values() for name in some}
@@ -126,25 +116,23 @@ def _with_partitions(owner: str, listing: Listing, files: list[File]) -> list[Fi
     return files
 
 
-def _choose(
-    owner: str, endings: tuple[str, ...], split: str | None, config_name: str | None, listing: Listing
-) -> list[File]:
-    try:
-        names = _data_names(owner, listing, endings)
-        if names and (split or config_name or not listing.pattern):
-            names = _of_split(owner, listing, names, split, config_name)
-    except ValueError as error:
-        raise ValueError(f"{owner}: {error}") from None
-    return _with_partitions(owner, listing, listing.take(owner, names))
-
-
 def find_data(
     owner: str, paths: Paths, endings: tuple[str, ...], split: str | None = None, config_name: str | None = None
 ) -> list[File]:
     """`find_files`, with each folder and glob taken as its writer meant it."""
-    listings: list[Listing] = []
-    choose = functools.partial(_choose, owner, endings, split, config_name)
-    files = find_files(owner, paths, endings, lambda listing: listings.append(listing) or choose(listing))  # type: ignore[func-returns-value]
-    if (split or config_name) and not listings:
+    listed = []
+
+    def choose(listing: Listing) -> list[File]:
+        listed.append(listing.folder)
+        try:
+            names = _data_names(owner, listing, endings)
+            if names and (split or config_name or not listing.pattern):
+                names = _of_split(owner, listing, names, split, config_name)
+        except ValueError as error:
+            raise ValueError(f"{owner}: {error}") from None
+        return _with_partitions(owner, listing, listing.take(owner, names))
+
+    files = find_files(owner, paths, endings, choose)
+    if (split or config_name) and not listed:
         raise ValueError(f"{owner}: split and config_name pick among the files of a folder, and no path is one.")
     return files

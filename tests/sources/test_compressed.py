@@ -16,7 +16,7 @@ from support import check_contract, flat, rows
 
 import feedline as ds
 from feedline.common.settings import cache_folder
-from feedline.ops.formats import line_stream, lines, row_finder
+from feedline.ops.formats import line_windows, lines, row_finder
 from feedline.storage import compression
 
 PACK = {
@@ -32,7 +32,7 @@ COUNTS = [30, 0, 1, 55, 14]
 def small_windows(monkeypatch):
     ds.config.set_executor("inline")
     for name, value in {"WINDOW": 3000, "_STEP": 1000, "_OPEN_FILES": 3, "_PIECE": 301}.items():
-        monkeypatch.setattr(line_stream, name, value)
+        monkeypatch.setattr(line_windows, name, value)
     monkeypatch.setattr(lines, "_BLOCK", 301)
 
 

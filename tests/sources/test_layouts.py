@@ -48,6 +48,7 @@ def test_what_looks_like_data_and_is_left_out_is_named(found, caplog, extra):
 def test_globs_leave_out_only_what_they_do_not_name(found, tmp_path, caplog):
     assert found(["_a.jsonl", "_temporary/b.jsonl", "_k=1/c.jsonl"], "**/*.jsonl") == ["_a.jsonl", "_k=1/c.jsonl"]
     assert found([], "_temporary/*") == found([], "_t*/*") == ["_temporary/b.jsonl"]
+    assert found(["_SUCCESS"], "*") == ["_a.jsonl"]
     (tmp_path / "d.jsonl").symlink_to("nothing")
     assert found([], "*.jsonl") == ["_a.jsonl"] and "left out d.jsonl" in caplog.text
 

@@ -7,6 +7,7 @@ import pickle
 import threading
 from unittest import mock
 
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -33,8 +34,8 @@ def quick(monkeypatch):
 
 
 @pytest.fixture
-def memory(request):
-    filesystem = pytest.importorskip("fsspec").filesystem("memory")
+def memory():
+    filesystem = fsspec.filesystem("memory")
     yield filesystem
     filesystem.store.clear()
 
@@ -89,6 +90,7 @@ def test_file_system_objects(store, memory, tmp_path):
         (ds.StorePath(fs.SubTreeFileSystem(store.bucket, arrow), "in") / "*.txt", "stored"),
         (ds.StorePath(memory, "in"), "remembered"),
         (ds.StorePath(fs.PyFileSystem(fs.FSSpecHandler(memory)), "/in/a.txt"), "remembered"),
+        (ds.StorePath(fsspec.filesystem("dir", path="/in", fs=memory), "*.txt"), "remembered"),
         ("memory://in/*.txt", "remembered"),
         (ds.StorePath(fs.LocalFileSystem(), str(tmp_path)), "local"),
     ]:

@@ -1,9 +1,9 @@
 """The arguments that all sources share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol, runtime_checkable
 
-from feedline.common.checks import Names, as_names
+from feedline.common.checks import Name, as_names
 from feedline.ops.formats.record_source import PythonColumns
 from feedline.ops.ordering.samplers import (
     BaseSampler,
@@ -21,6 +21,7 @@ class Indexable(Protocol):
 
 
 SamplerLike = BaseSampler | Iterable[int] | Indexable | int
+AsPython = bool | Name | Sequence[Name]
 
 
 def choose_sampler(
@@ -55,5 +56,5 @@ def choose_sampler(
     return SequentialSampler(0, num_samples) if level == Shuffle.FALSE else RandomSampler(False, num_samples, level)
 
 
-def python_columns(as_python: bool | Names) -> PythonColumns:
+def python_columns(as_python: AsPython) -> PythonColumns:
     return as_python if isinstance(as_python, bool) else as_names(as_python)

@@ -4,7 +4,7 @@ from typing import Any
 
 from feedline.api.cache import DatasetCache
 from feedline.api.pipeline import recorded
-from feedline.api.sources.arguments import SamplerLike, python_columns
+from feedline.api.sources.arguments import AsPython, SamplerLike, python_columns
 from feedline.api.sources.files import FilesDataset
 from feedline.common.checks import Count, Name, Names, Positive, as_names
 from feedline.ops.ordering.samplers import Shuffle
@@ -38,7 +38,7 @@ class ParquetDataset(FilesDataset):
         sampler: SamplerLike | None = None,
         cache: DatasetCache | None = None,
         defaults: dict[str, Any] | None = None,
-        as_python: bool | Names = False,
+        as_python: AsPython = False,
         split: Name | None = None,
         config_name: Name | None = None,
     ) -> None:
@@ -69,7 +69,7 @@ class ArrowDataset(FilesDataset):
         sampler: SamplerLike | None = None,
         cache: DatasetCache | None = None,
         defaults: dict[str, Any] | None = None,
-        as_python: bool | Names = False,
+        as_python: AsPython = False,
         split: Name | None = None,
         config_name: Name | None = None,
     ) -> None:

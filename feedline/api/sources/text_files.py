@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 from feedline.api.cache import DatasetCache
 from feedline.api.dataset import SourceDataset
 from feedline.api.pipeline import recorded
-from feedline.api.sources.arguments import choose_sampler, python_columns
+from feedline.api.sources.arguments import AsPython, choose_sampler, python_columns
 from feedline.api.sources.files import FilesDataset, level_of
-from feedline.common.checks import DISTINCT, Count, Name, Names, Positive, Rule
+from feedline.common.checks import DISTINCT, Count, Name, Positive, Rule
 from feedline.ops.base import Share
 from feedline.ops.formats.json_lines import JsonLines
 from feedline.ops.formats.line_stream import LineStream, Parse
@@ -155,7 +155,7 @@ class JsonLinesDataset(LinesDataset):
         shard_equal_rows: bool = True,
         split: Name | None = None,
         config_name: Name | None = None,
-        as_python: bool | Names = False,
+        as_python: AsPython = False,
     ) -> None:
         endings = with_compressed(".jsonl", ".ndjson", ".json")
         files = find_data(JsonLines.name, dataset_files, endings, split, config_name)

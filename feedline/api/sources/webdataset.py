@@ -7,7 +7,7 @@ from typing import Any
 
 from feedline.api.cache import DatasetCache
 from feedline.api.pipeline import recorded
-from feedline.api.sources.arguments import SamplerLike, python_columns
+from feedline.api.sources.arguments import AsPython, SamplerLike, python_columns
 from feedline.api.sources.files import FilesDataset
 from feedline.common.checks import Count, Name, Names, PathLike, Positive, as_names
 from feedline.ops.formats.webdataset import ENDINGS, Shards
@@ -46,7 +46,7 @@ class WebDataset(FilesDataset):
         sampler: SamplerLike | None = None,
         cache: DatasetCache | None = None,
         defaults: dict[str, Any] | None = None,
-        as_python: bool | Names = False,
+        as_python: AsPython = False,
         split: Name | None = None,
         config_name: Name | None = None,
     ) -> None:

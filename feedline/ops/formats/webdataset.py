@@ -6,7 +6,7 @@ import json
 import logging
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from feedline.blocks.fields import Field, filled
 from feedline.blocks.plain import Plain
 from feedline.native import _records
 from feedline.ops.formats.record_source import PythonColumns, require_known
-from feedline.ops.formats.spans import Advance, SpanSource, joined, walk
+from feedline.ops.formats.spans import Advance, SpanSource, joined
+from feedline.ops.formats.tar import Members
 from feedline.storage.compression import codec_by_content, codec_by_name
 from feedline.storage.index import Index, pack_texts, text_at
 from feedline.storage.paths import File, is_hidden
@@ -29,54 +30,6 @@ KEY = "__key__"
 ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.bz2", ".tar.xz")
 LARGEST_MEMBER = 256 << 20  # once it is unpacked, of a member that is compressed itself
 _META = re.compile(r"__[^/]*__($|/)")
-_END_MARK, _RECORD, _LARGEST_RECORD = 1024, 10240, 1 << 20
-
-
-def _is_end(start: int, stop: int, archive: int, last: bool) -> bool:
-    """Whether a run of zeros is how the archive that begins at `archive` ends.
-
-    That is two blocks, and then the rest of a record, which has 10 KiB unless the writer chose a power of two.
-    """
-    length, size = stop - start, stop - archive
-    record = max(_RECORD if size % _RECORD == 0 or last else 0, min(size & -size, _LARGEST_RECORD) if last else 0)
-    return length == _END_MARK or ((last or length > _END_MARK) and length < _END_MARK + record)
-
-
-class _Members:
-    """Iterates over the spans and names of a tar file's regular members, some at a time.
-
-    Archives may follow one another in a file, so zeros do not end it. Those that are no archive's end are damage.
-    """
-
-    def __init__(self, file: File, advance: Advance) -> None:
-        self._file, self._advance = file, advance
-        self.links: list[str] = []
-        self._archive = self._start = self._stop = 0  # where the archive began, and the last run of zeros
-
-    def _close_run(self) -> None:
-        if self._stop > self._start:
-            if not _is_end(self._start, self._stop, self._archive, self._stop == self._file.size):
-                raise ValueError(
-                    f"at offset {self._start}, the tar file has at least {self._stop - self._start:,} bytes of zeros "
-                    "where members should be. It is damaged, or its download did not finish."
-                )
-            self._archive = self._start = self._stop
-
-    def __iter__(self) -> Iterator[tuple[np.ndarray, list[str]]]:
-        for spans, names in walk(self._file, _records.scan_tar, self._advance):
-            for number in (others := [number for number, name in enumerate(names) if name[:1] == b"\0"]):
-                if len(names[number]) > 1:
-                    self.links.append(names[number][1:].decode(errors="backslashreplace"))
-                    continue
-                if (offset := int(spans[number, 0])) != self._stop or self._stop - self._start > 2 * _LARGEST_RECORD:
-                    self._close_run()
-                    self._start = offset
-                self._stop = offset + 512
-            yield (
-                np.delete(spans, others, 0),
-                [name.decode(errors="backslashreplace") for name in names if name[:1] != b"\0"],
-            )
-        self._close_run()
 
 
 def _array(data: bytes) -> np.ndarray:
@@ -173,7 +126,7 @@ class Shards(SpanSource):
         extensions: dict[str, int] = {}
         in_row: set[str] = set()
         found, kinds, firsts = [], array.array("i"), array.array("q")
-        for spans, names in (regular := _Members(file, advance)):
+        for spans, names in (regular := Members(file, advance)):
             kept = []
             for number, name in enumerate(names):
                 folder, slash, base = name.rpartition("/")

@@ -17,6 +17,7 @@ import pickle
 import re
 import threading
 import urllib.parse
+import weakref
 from typing import Any
 
 from feedline.common.hashing import digest_of
@@ -26,6 +27,7 @@ __all__ = ["FOLDER", "Client", "Given", "Info", "connect", "stays_in_process"]
 
 _ARROWS = ("s3", "gs", "gcs", "abfs", "abfss", "hdfs", "viewfs")
 _SECRET = re.compile("key|secret|token|password|credential|header|auth", re.IGNORECASE)
+_ONLY_HERE = re.compile(rb"__main__|fsspec\.implementations\.memory")  # in a pickle
 _connecting = threading.Lock()
 
 
@@ -36,25 +38,35 @@ class Given(str):
     a change of credentials. `rooted` says whether the file system's paths begin with a slash.
     """
 
-    filesystem: Any
+    filesystem: Any = None  # the object itself, in the process that was given it
+    pid = 0  # that process
     rooted: bool
     pickled: bytes | None  # None if no other process could use it
 
     @classmethod
     def of(cls, filesystem: Any, rooted: bool) -> "Given":
+        if known := _given.get((id(filesystem), rooted)):
+            return known
         protocol = getattr(filesystem, "protocol", None) or filesystem.type_name.removeprefix("py::")
         protocol = re.sub(r"[^a-z0-9+.-]", "", (protocol if isinstance(protocol, str) else protocol[0]).lower())
         try:
-            pickled = None if type(filesystem).__module__ == "__main__" else pickle.dumps(filesystem)
+            pickled = None if _ONLY_HERE.search(whole := pickle.dumps(filesystem)) else whole
         except Exception:  # such as one that holds a connection
             pickled = None
         made_from = _without_secrets(filesystem) if pickled else os.urandom(8)
-        store = cls(f"{protocol:f<2}://?{digest_of([made_from])}")
-        store.filesystem, store.rooted, store.pickled = filesystem, rooted, None if protocol == "memory" else pickled
+        store = _given[id(filesystem), rooted] = cls(f"{protocol:f<2}://?{digest_of([made_from])}")
+        store.filesystem, store.pid, store.rooted, store.pickled = filesystem, os.getpid(), rooted, pickled
         return store
 
+    @functools.cached_property
+    def own_client(self) -> Client:
+        return _client_of(self.filesystem, "/" * self.rooted)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Given, (str(self),), {"filesystem": None, "rooted": self.rooted, "pickled": self.pickled}
+        return Given, (str(self),), {"rooted": self.rooted, "pickled": self.pickled}
+
+
+_given: "weakref.WeakValueDictionary[tuple[int, bool], Given]" = weakref.WeakValueDictionary()
 
 
 def _without_secrets(value: Any) -> Any:
@@ -93,9 +105,8 @@ def _client_at(uri: str) -> Client:
         from pyarrow import fs
 
         filesystem, root = fs.FileSystem.from_uri(f"{scheme}://{rest}")
-        return _client_of(
-            filesystem, f"{root.strip('/')}/".lstrip("/") or ("/" if "hdfs" in filesystem.type_name else "")
-        )
+        is_rooted = filesystem.type_name == "hdfs"
+        return _client_of(filesystem, "/" if is_rooted else f"{root.strip('/')}/".lstrip("/"))
     from feedline.storage.stores import spec
 
     return spec.at(f"{scheme.removeprefix('fsspec+')}://{host}", dict(urllib.parse.parse_qsl(options)))
@@ -111,11 +122,11 @@ def connect(store: str) -> Client:
     with _connecting:
         if not isinstance(store, Given):
             return _shared(os.getpid(), store, None)
-        if store.pickled is not None:
-            return _shared(os.getpid(), "/" * store.rooted, store.pickled)
-    if store.filesystem is None:
-        raise OSError("its file system cannot be sent to another process. Use config.set_executor('inline').")
-    return _client_of(store.filesystem, "/" * store.rooted)
+        if store.filesystem is not None and (store.pid == os.getpid() or store.pickled is None):
+            return store.own_client
+        if store.pickled is None:
+            raise OSError("its file system cannot be sent to another process. Use config.set_executor('inline').")
+        return _shared(os.getpid(), "/" * store.rooted, store.pickled)
 
 
 def _unlock() -> None:

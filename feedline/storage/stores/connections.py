@@ -64,7 +64,7 @@ class _Server:
                 return connection
             return None
 
-        found = []
+        found: list[http.client.HTTPConnection] = []
         with contextlib.suppress(IndexError):
             while len(found) < count:
                 found.append(self.idle.pop())
