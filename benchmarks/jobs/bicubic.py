@@ -1,4 +1,4 @@
-"""Bicubic antialiased crop to 224, flip, TrivialAugment with bilinear warps, normalise and erasing, in batches of 64."""
+"""Bicubic antialiased crop to 224, flip, TrivialAugment with bilinear warps, normalise and erasing, 64 a batch."""
 
 from harness import loader
 from jobs.images import EPOCH, link_photos, rows_of, torch_batches

@@ -17,7 +17,8 @@ BUILD = HERE.parents[1] / "build" / "fuzz"
 def write_jpegs(corpus):
     rng = np.random.default_rng(0)
     for index in range(36):
-        image = Image.fromarray(rng.integers(0, 256, (*rng.integers(1, 50 + 70 * (index % 4 == 0), 2), 3), dtype=np.uint8))
+        size = rng.integers(1, 50 if index % 4 else 120, 2)  # the larger ones get a seek index
+        image = Image.fromarray(rng.integers(0, 256, (*size, 3), dtype=np.uint8))
         options = {"subsampling": index % 3, "optimize": index % 2, "progressive": index % 7 == 0}
         options |= {"quality": int(rng.integers(5, 101)), "restart_marker_blocks": index % 4}
         (image.convert("L") if index % 5 == 0 else image).save(file := io.BytesIO(), "JPEG", **options)

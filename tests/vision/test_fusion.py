@@ -1,10 +1,11 @@
 """The fused kernel and the tail give the values of the plain transforms, whatever the chain."""
 
+import gc
 import random
 
 import numpy as np
 import pytest
-from support import MEAN, STD, digests, encode, picture, rows, use
+from support import MEAN, STD, digests, encode, picture, rows, use, write_photos
 
 import feedline as ds
 from feedline import transforms, vision
@@ -12,6 +13,7 @@ from feedline.blocks.deferred import Deferred
 from feedline.ops import maps
 from feedline.ops.transform import REGISTRY
 from feedline.ops.transforms.vision.edit import is_editing
+from feedline.ops.transforms.vision.kernel import SeekIndex
 from feedline.vision import Border, Inter
 
 EXAMPLES = [kind(**kind.example) for kind in REGISTRY if kind.__name__ in vision.__all__ and kind.sample == "image"]
@@ -144,6 +146,16 @@ def test_a_clips_frames_share_each_draw(fusion):
 def test_explain_names_what_left_the_fast_path(photos, chain, remark):
     found = [line for line in ds.ImageFolderDataset(photos).map(chain).explain().splitlines() if "slower:" in line]
     assert [remark in line for line in found] == [True] * bool(remark)
+
+
+def test_the_seek_index_lasts_from_one_loop_to_the_next_and_workers_fill_it(tmp_path):
+    use("processes")
+    chain = [vision.Decode(), vision.RandomResizedCrop(8)]
+    dataset = ds.ImageFolderDataset(write_photos(tmp_path, 4, size=(203, 301))).map(chain).map(abs, "label")
+    words_in_use = SeekIndex.of(chain[0]).memory[:8].view(np.uint64).item()
+    rows(dataset)
+    gc.collect()
+    assert SeekIndex.shared().memory[:8].view(np.uint64).item() > words_in_use
 
 
 def test_a_users_subclass_keeps_its_own_apply():

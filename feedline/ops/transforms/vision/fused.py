@@ -26,7 +26,7 @@ class Fusing(ImageOp):
 
     def __init__(self, decode: Decode | None, plain: Sequence[Step]) -> None:
         self.decode, self.plain = decode, [Step(decode), *plain] if decode else list(plain)
-        self.index = SeekIndex.shared() if decode and plain else None
+        self.index = SeekIndex.of(decode) if decode and plain else None
 
     @property
     def name(self) -> str:

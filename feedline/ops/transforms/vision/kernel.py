@@ -24,7 +24,7 @@ _INDEX_SHARE = 64  # the seek index grows to this fraction of the available memo
 class SeekIndex:
     """Where decoding can start within the JPEG files seen so far, by their content. It changes no pixel.
 
-    A process and its local workers share one, for as long as any pipeline uses it. A Ray worker has its own.
+    A process and its local workers share one, for as long as any dataset uses it. A Ray worker has its own.
     """
 
     _latest: "weakref.ref[SeekIndex] | None" = None
@@ -39,8 +39,16 @@ class SeekIndex:
             cls._latest = weakref.ref(index)
         return index
 
+    @classmethod
+    def of(cls, decode: Decode) -> "SeekIndex":
+        """The shared one, which now lives as long as that transform. A plan may last only for one epoch."""
+        return _holders.setdefault(decode, cls.shared())
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _received_index, (self._file,)
+
+
+_holders: "weakref.WeakKeyDictionary[Decode, SeekIndex]" = weakref.WeakKeyDictionary()
 
 
 def _received_index(file: SharedFile | None) -> SeekIndex:
