@@ -49,7 +49,7 @@ def test_a_table_gives_the_batches_of_the_folder(form, frame, photos, tmp_path):
 @pytest.mark.parametrize(
     ("labels", "options", "expected"),
     [
-        (["10", "2", "-1"], {}, np.array([10, 2, -1], np.int32)),
+        (["10", " 2", "-1"], {}, np.array([10, 2, -1], np.int32)),
         (np.array([10, 2, 2]), {}, np.array([10, 2, 2], np.int32)),
         (["10", "02", "b"], {}, np.array([1, 0, 2], np.int32)),
         (["0.5", "2", "1e1"], {}, np.array([0.5, 2, 10], np.float32)),
@@ -63,6 +63,11 @@ def test_labels(labels, options, expected, photos):
     table = {"kind": labels, "file": sorted(photos.glob("*/*.jpg"))[:3]}
     images = ds.ImageTableDataset(table, "file", label_column="kind", shuffle=False, **options)
     np.testing.assert_array_equal(np.stack([label for _, label in images]), expected, strict=True)
+
+
+def test_labels_that_look_alike_get_a_warning(caplog):
+    assert ds.ImageTableDataset([("a", "cat"), ("b", "cat "), ("c", "Cat.")]).num_classes() == 2
+    assert "'Cat.' and 'cat' count as two classes" in caplog.text
 
 
 def test_other_columns_a_sampler_and_the_contract(frame, photos, tmp_path):

@@ -18,8 +18,7 @@ from feedline.ops.extensions import FileReader, is_bundled, is_final
 from feedline.ops.maps import require_columns, require_distinct
 from feedline.ops.per_file.lists import Entry, FileList
 from feedline.ops.snapshot import Watch
-from feedline.storage import concurrently
-from feedline.storage.stores import stays_in_process
+from feedline.storage import concurrently, stays_in_process
 
 _AHEAD = 32  # the files in a store whose first bytes are fetched at once
 

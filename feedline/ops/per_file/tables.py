@@ -1,7 +1,9 @@
 """Files that a table names. Its paths and labels are read once, and its other columns when a row is."""
 
+import logging
 import os
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +16,8 @@ from feedline.ops.base import Source
 from feedline.ops.per_file.lists import Loose
 from feedline.ops.sources.arrays import Arrays, as_column
 from feedline.storage import Location, locate
+
+log = logging.getLogger("feedline")
 
 _AT_ONCE = 4096
 _WHOLE, _NUMBER = re.compile(r"0|-?[1-9]\d*"), re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -119,6 +123,7 @@ def _numbered(labels: list[Any], given: dict[str, int] | None, cells: Cells) -> 
     """
     if not given and not all(isinstance(label, str | int | float | None) for label in labels):
         return None, None
+    labels = [label.strip() if isinstance(label, str) else label for label in labels]
     for row, label in enumerate(labels):
         if label is None or label == "" or label != label:
             raise ValueError(f"{cells.origin(row)} has no label. columns_list can leave the labels out.")
@@ -131,6 +136,10 @@ def _numbered(labels: list[Any], given: dict[str, int] | None, cells: Cells) -> 
         return np.array(texts, np.int32), None
     if not given and all(map(_NUMBER.fullmatch, names)) and any("." in name for name in names):
         return np.array(texts, np.float32), None
+    spellings: dict[str, str] = {}
+    for name in () if given else names:
+        if (first := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip("."), name)) != name:
+            log.warning("The labels %a and %a count as two classes.", first, name)
     classes = given or {name: number for number, name in enumerate(names)}
     return np.array([classes[text] for text in texts], np.int32), classes
 
