@@ -22,10 +22,10 @@ from feedline.serving.server import Server
 
 PAGE = Path(__file__).with_name("reference.md")
 MODULES = [feedline, feedline.config, feedline.vision, feedline.transforms, feedline.text, feedline.mindrecord]
-MODULES += [feedline.extend]
+MODULES += [feedline.audio, feedline.video, feedline.extend]
 # Classes that users get from calls and never name.
 RETURNED = [SourceDataset, ConcatDataset, RowIterator, BadRow, Loader, DeviceQueue, Server, Connection, CacheStat]
-NOT_CALLED = [feedline.extend.Source, feedline.extend.Transform, feedline.extend.Rng]
+NOT_CALLED = [feedline.extend.Source, feedline.extend.Transform, feedline.extend.FileReader, feedline.extend.Rng]
 
 _HEAD = """\
 # Reference
@@ -64,7 +64,9 @@ def _methods(kind: type, listed: list[Any]) -> dict[str, Any]:
     members = {name: value for base in reversed(bases) for name, value in vars(base).items() if name[0] != "_"}
     methods = {name: getattr(value, "fget", None) or getattr(kind, name) for name, value in sorted(members.items())}
     methods = {name: method for name, method in methods.items() if inspect.isroutine(method)}
-    if issubclass(kind, Transform):  # those meant for users check their arguments
+    if (
+        issubclass(kind, Transform) or feedline.extend.Transform in parents
+    ):  # those meant for users check their arguments
         return {name: method for name, method in methods.items() if hasattr(method, "__wrapped__")}
     return {name: method for name, method in methods.items() if not name.endswith("_plain")}
 

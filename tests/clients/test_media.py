@@ -18,8 +18,8 @@ def test_every_op_on_workers():
 
 
 @pytest.mark.parametrize("build", [speech, clips])
-def test_a_whole_job_on_ray(build, tmp_path):
-    extend.check_contract(build(tmp_path), executors=["ray"])
+def test_a_whole_job_on_workers(build, tmp_path):
+    extend.check_contract(build(tmp_path), executors=["processes", "ray"])
 
 
 @pytest.mark.parametrize(("name", "last"), [("speech", "After the resume"), ("video_clips", "18 clips of 6 videos")])

@@ -100,7 +100,7 @@ def clips(root):
 
 @pytest.mark.parametrize("build", [speech, clips])
 def test_a_whole_job(build, tmp_path):
-    extend.check_contract(build(tmp_path), executors=["processes"])
+    extend.check_contract(build(tmp_path), executors=["inline"])
 
 
 def test_a_state_fits_the_pipeline_from_json(tmp_path):

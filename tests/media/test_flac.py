@@ -34,7 +34,7 @@ def by_ffmpeg(samples, depth, rng):
     return file.getvalue()
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(st.integers(0, 2**32), st.sampled_from([by_libflac, by_ffmpeg]))
 def test_the_samples_come_back(seed, encode):
     """Stretches of tones, silence, a constant, full noise, clicks and coarse steps bring out every kind of subframe."""

@@ -78,7 +78,7 @@ def test_other_columns_a_sampler_and_the_contract(frame, photos, tmp_path):
     assert sorted(row["label"] for row in rows(images)) == [0, 0, 1, 1, 2, 2]
     for image, size, _, path in images:
         assert image.tobytes() == (photos / path.item()).read_bytes() and frame["path"].iloc[int(size)] == path
-    extend.check_contract(images, executors=["processes"], kill=False)
+    extend.check_contract(images, executors=["inline"])
 
 
 def test_missing_files_are_bad_rows(frame, photos):

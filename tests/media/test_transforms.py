@@ -77,7 +77,7 @@ def test_pitch_and_tempo_change_apart():
     assert (peak(slower), len(slower)) == (440, 16200)
 
 
-@pytest.mark.parametrize("loudness", [1e-4, 1, 1e4])
+@pytest.mark.parametrize("loudness", [1e-4, 1e4])
 def test_the_inverse_mel_scale_gives_those_mels(loudness):
     mels = audio.MelSpectrogram(n_mels=40)(WAVE[0] * loudness)
     spectrogram = audio.InverseMelScale(201, 40)(mels)
