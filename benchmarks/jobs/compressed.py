@@ -19,7 +19,7 @@ def packed_documents(count):
         starts = rng.choices(range(len(words)), k=1 + int(rng.expovariate(1 / 40)))
         text = " ".join(word for start in starts for word in words[start : start + 8]).replace(". ", ".\n")
         lines.append(json.dumps({"id": number, "url": f"https://example.org/{number}", "text": text}))
-    return gzip.compress("\n".join(lines).encode(), 6)
+    return gzip.compress("\n".join([*lines, ""]).encode(), 6)
 
 
 def prepare(work, data):

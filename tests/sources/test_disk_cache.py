@@ -14,6 +14,7 @@ from unittest import mock
 import pytest
 from records_support import ids, write_tar
 from sources_support import column, write
+from support import eventually
 
 import feedline as ds
 from feedline import cli
@@ -74,14 +75,15 @@ def test_the_folder_is_pruned_to_its_limit_but_copies_in_use_stay(tmp_path, monk
     monkeypatch.setenv("FEEDLINE_CACHE_LIMIT", "150K")
     for number in range(4):
         assert len(shard(tmp_path / f"{number}.tgz")) == 1
-        gc.collect(1)
+        gc.collect()
     assert copies() == 2 and not caplog.text
     in_use = [shard(tmp_path / f"{number}.tgz") for number in range(4, 7)]
     assert [ids(dataset, "cls") for dataset in in_use] == [[7]] * 3
     assert copies() == 3 and "above FEEDLINE_CACHE_LIMIT" in caplog.text
     write(cache_folder() / "leases" / "of a killed process", "\n".join(os.listdir(cache_folder() / "unpacked")))
     del in_use
-    gc.collect()
+    # The thread of a run may hold its dataset a moment longer.
+    assert eventually(lambda: gc.collect() >= 0 and len(os.listdir(cache_folder() / "leases")) == 1)
     cli.main(["cache", "prune", "--to", "0"])
     assert copies() == 0 == len(os.listdir(cache_folder() / "leases")) and "0.0 MiB are left" in capsys.readouterr().out
 
