@@ -5,9 +5,9 @@ PyTorch's loader gets persistent workers, which is its fastest form. feedline's 
 
 import sys
 
-from linking import link_feedline
 from harness import CORES, loader
 from jobs.images import EPOCH, link_photos, rows_of
+from linking import link_feedline
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 

@@ -102,5 +102,5 @@ def test_workers_that_are_not_forks(method):
     options = {"num_workers": 1, "multiprocessing_context": method, "persistent_workers": True}
     assert epochs(DataLoader(Reporting(6, queue), 2, shuffle=True, **options), 2) == expected
     assert {queue.get(timeout=60) for _ in range(12)} == {False}
-    with pytest.raises(RuntimeError, match="No worker could start for Striped.*pickle"):
+    with pytest.raises(RuntimeError, match=r"No worker could start for Striped.*pickle"):
         list(DataLoader(Striped(2, lambda index: index), **options))

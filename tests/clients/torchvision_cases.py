@@ -213,6 +213,16 @@ class OwnFolder(datasets.ImageFolder):
         return super().__getitem__(index)[0], index
 
 
+class Alternating(datasets.ImageFolder):
+    transform = property(lambda self: next(self.chains), lambda self, chains: vars(self).update(chains=chains))
+
+
+def test_a_transform_that_is_a_property_is_asked_for_each_sample(folder):
+    chains = itertools.cycle([v2.Resize((4, 4))] * 2 + [v2.Resize((6, 6))] * 2)  # each sample asks twice
+    loader = DataLoader(Alternating(folder, chains), None, sampler=[0, 1])
+    assert {image.size for image, _ in loader} == {(4, 4), (6, 6)}
+
+
 def test_what_is_not_known_runs_as_written_after_what_is(folder):
     def is_image(image):
         assert type(image) is tv_tensors.Image

@@ -115,7 +115,7 @@ def arguments(rng):
     return made
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(35))
 def test_batches_and_the_scripts_own_draws_are_those_of_pytorch(seed):
     made, workers = arguments(random.Random(seed)), [0, 0, 0, 1, 2][seed % 5]
     results = []

@@ -1,6 +1,5 @@
 """A transform as built-in steps, as far as it is known, and the user's own for the rest."""
 
-import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,14 +19,15 @@ def _passes_on(self: Any, image: Any) -> Any:
 
 def _flattened(transform: Any) -> Iterator[Any]:
     """The members of a `Compose`, and the transform of an object that only calls it, as torchvision's presets do."""
-    code = type(transform).__call__.__code__ if isinstance(type(transform).__call__, types.FunctionType) else None
+    code: Any = getattr(type(transform).__call__, "__code__", None)
+    passes_on = code is not None and code.co_argcount == 2 and code.co_code == _passes_on.__code__.co_code
     if transform is None:
         return
     if rules.kind_of(transform) == "Compose":
         for member in transform.transforms:
             yield from _flattened(member)
-    elif code and code.co_argcount == 2 and code.co_code == _passes_on.__code__.co_code:
-        yield from _flattened(getattr(transform, code.co_names[0]))
+    elif passes_on and (inner := getattr(transform, "__dict__", {}).get(code.co_names[0])) is not None:
+        yield from _flattened(inner)
     else:
         yield transform
 

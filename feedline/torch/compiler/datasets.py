@@ -49,6 +49,8 @@ def item_of(dataset: Any) -> Item:
     module, owner, _ = f".{method}".rsplit(".", 2)
     if getattr(dataset, "__getitems__", None):
         raise Unknown("it has a __getitems__")
+    if hasattr(type(dataset), "transform"):  # a property may give another for each sample
+        raise Unknown("its class decides its transform")
     if method == "timm.data.dataset.ImageDataset.__getitem__":
         return _of_timm(dataset)
     if not module.startswith(".torchvision.datasets.") or owner not in _TORCHVISION:
