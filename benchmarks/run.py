@@ -76,8 +76,8 @@ def measure(job, name, environment, work, options):
 
 
 def table(results, environments):
-    peers = [name for name in results if environments[name] != "feedline" and not name.startswith("feedline")]
-    best = max((results[name]["rate"] for name in peers), default=0)
+    ours = [name for name in results if environments[name] == "feedline" or name.startswith("feedline")]
+    best = max((result["rate"] for name, result in results.items() if name not in ours), default=0)
     lines = [
         "| loader | rows/s | against the best peer | slowest round | CPU µs per row | first batch, s | peak MiB |",
         "|---" * 7 + "|",

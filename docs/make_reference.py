@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 import feedline
+import feedline.torch
 from feedline.api.cache import CacheStat
 from feedline.api.dataset import ConcatDataset, SourceDataset
 from feedline.common.errors import BadRow
@@ -23,6 +24,7 @@ from feedline.serving.server import Server
 PAGE = Path(__file__).with_name("reference.md")
 MODULES = [feedline, feedline.config, feedline.vision, feedline.transforms, feedline.text, feedline.mindrecord]
 MODULES += [feedline.audio, feedline.video, feedline.extend]
+MODULES += [feedline.torch, feedline.dataloader, feedline.debug, feedline.utils]
 # Classes that users get from calls and never name.
 RETURNED = [SourceDataset, ConcatDataset, RowIterator, BadRow, Loader, DeviceQueue, Server, Connection, CacheStat]
 NOT_CALLED = [feedline.extend.Source, feedline.extend.Transform, feedline.extend.FileReader, feedline.extend.Rng]
