@@ -14,6 +14,8 @@ from feedline.api.dataset import Dataset as Pipeline
 from feedline.blocks import keys
 from feedline.common import settings
 from feedline.common.errors import warn_once
+from feedline.device.choice import choose
+from feedline.ops.drawn import Draws
 from feedline.ops.user_objects import pass_epoch_to
 from feedline.torch import generators, pipelines, sampling, trainers, workers
 from feedline.torch.compiler.program import Program
@@ -26,7 +28,8 @@ class DataLoader(data.DataLoader):
     """`torch.utils.data.DataLoader`, with its arguments, attributes and batches.
 
     It runs the torchvision transforms of an `ImageFolder` and its kin as feedline's kernels, unless `compile` is False.
-    `dataset` may also be a feedline pipeline, which is then sharded by rank once.
+    `dataset` may also be a feedline pipeline, which is then sharded by rank once. `offload` names a device, which then
+    decodes and edits whole compiled batches, and on which they arrive.
 
     >>> [batch.tolist() for batch in DataLoader(range(5), batch_size=2)]
     [[0, 1], [2, 3], [4]]
@@ -53,7 +56,9 @@ class DataLoader(data.DataLoader):
         pin_memory_device: str = "",
         in_order: bool = True,
         compile: bool = True,
+        offload: str | int | torch.device | None = None,
     ) -> None:
+        self.offload = offload
         self.compile, self._shards_pipeline = compile, sampler is None and batch_sampler is None
         if isinstance(dataset, Pipeline):
             given = batch_sampler if sampler is None else sampler
@@ -94,7 +99,7 @@ class DataLoader(data.DataLoader):
     def pin_memory_device(self) -> trainers.Mark:
         trainers.prepare_accelerate()
         mark = vars(self)["pin_memory_device"]
-        mark.build = functools.partial(DataLoader, compile=self.compile)
+        mark.build = functools.partial(DataLoader, compile=self.compile, offload=self.offload)
         return mark
 
     @pin_memory_device.setter
@@ -119,7 +124,11 @@ class DataLoader(data.DataLoader):
         """What is compiled to feedline's kernels, and why the rest is not. For a pipeline, its plan."""
         if isinstance(self.dataset, pipelines.Rows):
             return plan_to_run(self.dataset.tree, 0, settings.current).explain()
-        return self._program().explain()
+        if self.offload is None:
+            return self._program().explain()
+        tree, chosen = (program := self._program()).tree(Draws(), offload=True), copy.copy(settings.current)
+        chosen.offload = choose(self.offload, "torch").takes
+        return f"{program.explain()}\n{plan_to_run(tree, 0, chosen).explain()}"
 
     def set_epoch(self, epoch: int) -> None:
         """Call `set_epoch` on the samplers and the dataset, where they have it."""

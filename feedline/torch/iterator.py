@@ -11,6 +11,8 @@ from feedline.torch.state import KEY, Progress
 
 def _check_arguments(loader: Any) -> None:
     """Trainers set some of these after they have made the loader."""
+    if loader.offload is not None and isinstance(loader.dataset, pipelines.Rows | IterableDataset):
+        raise ValueError("DataLoader: offload is for torchvision's datasets. For a pipeline, use its to_device.")
     if not isinstance(loader.dataset, pipelines.Rows):
         if loader.timeout and not loader.num_workers:
             raise ValueError("DataLoader: a timeout needs num_workers above 0.")

@@ -12,6 +12,8 @@ from feedline.actors.assembler import Row
 from feedline.actors.scheduler import watch
 from feedline.blocks import keys
 from feedline.common.errors import OpError
+from feedline.device.backends import Backend
+from feedline.device.choice import choose
 from feedline.ops.base import RunsIn
 from feedline.ops.drawn import Cells, Draw, Drawn, Draws
 from feedline.ops.node import Node
@@ -74,8 +76,11 @@ class _ByPipeline(Maker):
     def _finish(self, row: Row) -> Outcome:
         raise NotImplementedError
 
+    def _backend(self) -> Backend:
+        return Finishing(self._finish, self._pin)
+
     def _start(self) -> Batches:
-        backend = Finishing(self._finish, self._pin)
+        backend = self._backend()
         self._batches = batches = Batches(
             self._tree, self._settings, backend, position=self._taken, ticket_rows=self._most_in_task, **self._options
         )
@@ -145,12 +150,19 @@ class _Compiled(_ByPipeline):
     def __init__(self, loader: Any, recipe: Recipe, follows_training: bool, program: Program) -> None:
         super().__init__(loader, recipe, follows_training)
         self._program = program
-        self._tree = program.tree(self._draws).then(Drawn(self._draws, "stacked"))
+        self._tree = program.tree(self._draws, loader.offload is not None).then(Drawn(self._draws, "stacked"))
+        self._device = None if loader.offload is None else choose(loader.offload, "torch")
+        if (device := self._device) is not None:
+            self._settings.offload = device.takes
+            self._pin = lambda batch: [tensor.to(device.device) for tensor in batch]  # for one left to the dataset
         if loader.num_workers:
-            self._options["executors"] = loader._keeping(workers.Executors, repr(program.steps))
+            self._options["executors"] = loader._keeping(workers.Executors, repr((program.steps, loader.offload)))
         elif not follows_training:
             self._tasks = 2
         self.ahead = self._tasks
+
+    def _backend(self) -> Backend:
+        return super()._backend() if self._device is None else running.Offloading(self._device)
 
     def _draw(self, indices: Any, seed: int) -> Draw | None:
         if (found := self._program.files(indices)) is None:
@@ -228,7 +240,7 @@ class OfPipeline(_ByPipeline):
 def maker_for(loader: Any, recipe: Recipe, follows_training: bool, seed: int) -> Maker:
     """For a PyTorch dataset. Without workers nothing runs ahead of the loop, unless it is all compiled."""
     program = loader._program()
-    if program.is_whole:
+    if program.is_whole or loader.offload is not None:
         return _Compiled(loader, recipe, follows_training, program)
     if not loader.num_workers:
         recipe = dataclasses.replace(recipe, dataset=program.adapt(recipe.dataset))

@@ -3,7 +3,8 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
@@ -21,6 +22,7 @@ from feedline.loader.loader import Loader, Origin
 from feedline.loader.prefetcher import Prefetcher
 from feedline.ops.node import Node
 from feedline.ops.positions import ENDLESS
+from feedline.ops.tail import Tail
 from feedline.torch import parcels
 
 
@@ -66,6 +68,26 @@ class Finishing(Backend):
     def upload(self, row: Row) -> Row:
         outcome = self._finish(row)
         return [outcome._replace(batch=self._pin(outcome.batch))]
+
+
+class Offloading(Backend):
+    """Has a device's back end make each row, which is then a batch."""
+
+    def __init__(self, inner: Backend) -> None:
+        self._inner, self.framework, self.device = inner, inner.framework, inner.device
+
+    def assembler(self, names: Sequence[str], tail: Tail) -> Assembler:
+        return self._inner.assembler(names, tail)
+
+    def working(self) -> AbstractContextManager[Any]:
+        return self._inner.working()
+
+    def upload(self, row: Row) -> Any:
+        return self._inner.upload(row)
+
+    def hand_over(self, uploaded: Any) -> Row:
+        batch = self._inner.hand_over(uploaded)
+        return [Outcome(batch, batch[0].numel())]
 
 
 def unpacked(row: Row) -> Outcome:

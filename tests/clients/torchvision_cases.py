@@ -296,3 +296,18 @@ def test_a_bad_file_raises_what_it_does_under_pytorch_and_the_loop_goes_on(colla
     assert [torch.equal(images[0], dataset[3][0]) for images, _ in batches] == [True]
     with pytest.raises(RuntimeError, match="stack expects each tensor to be equal size"):
         next(iter(DataLoader(datasets.ImageFolder(tmp_path, v2.ToImage()), 2, sampler=[0, 3])))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_offloaded_batches_are_near_the_hosts(folder, workers):
+    chain = [transforms.RandomResizedCrop(24), transforms.ColorJitter(0.4, 0.4), transforms.ToTensor()]
+    photos, found = datasets.ImageFolder(folder, transforms.Compose(chain)), []
+    for offload in (None, "cpu"):
+        torch.manual_seed(0)
+        loader = DataLoader(photos, 4, shuffle=True, num_workers=workers, offload=offload)
+        found.append([torch.cat(column) for column in zip(*loader)])
+    (images, labels), (offloaded, same_labels) = found
+    assert torch.equal(labels, same_labels) and 0 < (images - offloaded).abs().mean((1, 2, 3)).max() <= 2 / 255
+    assert "device: " in loader.explain() and "  Decode+RandomResizedCrop" in loader.explain()
+    with pytest.raises(ValueError, match=r"(?s)offload needs whole compiled batches.*collate_fn is yours"):
+        next(iter(DataLoader(photos, collate_fn=list, offload="cpu")))

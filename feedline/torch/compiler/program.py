@@ -132,10 +132,12 @@ class Program:
         """Those of a whole program."""
         return list(map(Step, next(iter(self._leaves.values())).chain.steps))
 
-    def tree(self, draws: Draws) -> Node:
+    def tree(self, draws: Draws, offload: bool = False) -> Node:
         """The samples of a whole program, for draws that hold what `files` gave."""
+        if not self.is_whole:
+            raise ValueError(f"DataLoader: offload needs whole compiled batches.\n{self.explain()}")
         images = Node(Cells(draws, ["image", "label"])).then(ReadImages())
-        return images.then(Apply(self.steps, ["image"], ["image"], processes=True))
+        return images.then(Apply(self.steps, ["image"], ["image"], processes=True).replace(offload=offload))
 
     def files(self, indices: Sequence[Any]) -> tuple[list[int], list[str], list[int]] | None:
         """The indices, paths and labels of a batch. None if any is odd, so that the dataset has its say."""
