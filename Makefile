@@ -25,15 +25,17 @@ test-cluster: $(VENV)/.dev
 	$(BIN)/python -m pytest tests/cluster
 
 test-clients: $(VENV)/.dev
+	$(BIN)/python benchmarks/environments.py trainers-client mindspore-client
 	$(BIN)/python -m pytest tests/clients
 
 test-peers: $(VENV)/.dev
-	$(BIN)/python benchmarks/environments.py mindspore tensorflow
+	$(BIN)/python benchmarks/environments.py mindspore mindspore-client tensorflow
 	$(BIN)/python -m pytest tests/peers
 
 test-gpu: $(VENV)/.dev
-	$(BIN)/python -m pytest tests/gpu
-	$(BIN)/python benchmarks/gpu.py
+	$(BIN)/python benchmarks/environments.py trainers-client
+	.envs/trainers-client/bin/python -m pytest tests/gpu
+	.envs/trainers-client/bin/python benchmarks/gpu.py $(if $(DATA),--data "$(DATA)")
 
 chaos: $(VENV)/.dev
 	$(BIN)/python tests/chaos.py

@@ -3,22 +3,18 @@
 PyTorch's loader gets persistent workers, which is its fastest form. feedline's gets the script as it is.
 """
 
-import sys
 
 from harness import CORES, loader
 from jobs.images import EPOCH, link_photos, rows_of
-from linking import link_feedline
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 def prepare(work, data):
     link_photos(work / "photos", data, EPOCH)
-    link_feedline(work / "path")
 
 
-def with_feedline(work, dataset, **options):
-    sys.path.insert(0, str(work / "path"))
+def with_feedline(dataset, **options):
     from feedline.torch import DataLoader
 
     return rows_of(DataLoader(dataset, 64, shuffle=True, num_workers=CORES, **options))
@@ -37,16 +33,16 @@ def imagenet(work):
     return datasets.ImageFolder(work / "photos", transforms.Compose([*chain, transforms.Normalize(MEAN, STD)]))
 
 
-@loader("trainers")
+@loader("trainers-client")
 def feedline(work):
-    return with_feedline(work, imagenet(work))
+    return with_feedline(imagenet(work))
 
 
-@loader("trainers")
+@loader("trainers-client")
 def feedline_uncompiled(work):
-    return with_feedline(work, imagenet(work), compile=False, persistent_workers=True)
+    return with_feedline(imagenet(work), compile=False, persistent_workers=True)
 
 
-@loader("trainers")
+@loader("trainers-client")
 def pytorch(work):
     return with_pytorch(imagenet(work))

@@ -21,11 +21,11 @@ def _recipe(work):
     return datasets.ImageFolder(work / "photos", v2.Compose(chain))
 
 
-@loader("trainers")
+@loader("trainers-client")
 def feedline(work):
-    return with_feedline(work, _recipe(work))
+    return with_feedline(_recipe(work))
 
 
-@loader("trainers")
+@loader("trainers-client")
 def pytorch(work):
     return with_pytorch(_recipe(work))

@@ -1,17 +1,14 @@
 """The main job, ending on a CUDA device, in batches of 256. Each loader waits for the device before a batch counts."""
 
-import sys
 
 from harness import CORES, loader
 from jobs.images import EPOCH, MEAN, STD, link_photos
-from linking import link_feedline
 
 BATCH = 256
 
 
 def prepare(work, data):
     link_photos(work / "photos", data, 8 * EPOCH)
-    link_feedline(work / "path")
 
 
 def _arrived(batches):
@@ -24,7 +21,6 @@ def _arrived(batches):
 
 
 def _feedline(work, offload):
-    sys.path.insert(0, str(work / "path"))
     import feedline as ds
     from feedline import vision
 
@@ -35,12 +31,12 @@ def _feedline(work, offload):
     return _arrived(lambda: on_device)
 
 
-@loader("trainers")
+@loader("trainers-client")
 def feedline_offloaded(work):
     return _feedline(work, offload=True)
 
 
-@loader("trainers")
+@loader("trainers-client")
 def feedline(work):
     return _feedline(work, offload=False)
 

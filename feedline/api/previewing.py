@@ -9,9 +9,17 @@ from feedline.ops import extensions
 from feedline.ops.maps import Apply, Select
 from feedline.ops.node import Node
 from feedline.ops.transform import Transform
+from feedline.ops.transform import Transform
 from feedline.ops.transforms.vision.normalize import Normalize, NormalizePad
+from feedline.ops.transforms.vision.targets import WithTargets
+from feedline.ops.transforms.vision.views import MultiView
 
 _MOST_PIXELS = 1 << 27
+
+
+def _last_normalizer(transforms: Sequence[Transform]) -> Transform | None:
+    within = [inner for one in transforms for inner in (one.nested() if isinstance(one, WithTargets) else [one])]
+    return next((one for one in reversed(within) if isinstance(one, Normalize | NormalizePad)), None)
 
 
 def _normalizers(node: Node) -> dict[str, Any]:
@@ -22,8 +30,10 @@ def _normalizers(node: Node) -> dict[str, Any]:
     if isinstance(op := node.op, Select):
         found |= {new: found[old] for old, new in op.renamed.items() if old in found}
     elif isinstance(op, Apply):
-        steps = [step.transform for step in op.steps if isinstance(step.transform, Normalize | NormalizePad)]
-        found[op.writes[0]] = steps[-1] if steps else found.get(op.reads[0])
+        transforms, earlier = [step.transform for step in op.steps], found.get(op.reads[0])
+        found[op.writes[0]] = _last_normalizer(transforms) or earlier
+        for name, chain in zip(op.writes, transforms[-1].chains if isinstance(transforms[-1], MultiView) else ()):
+            found[name] = _last_normalizer([*transforms[:-1], *(step.transform for step in chain)]) or earlier
     return found
 
 

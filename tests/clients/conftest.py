@@ -8,13 +8,12 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="session")
-def trainers(tmp_path_factory):
-    """The interpreter that has torchvision and the trainers, and the variables under which it finds feedline.
+def trainers():
+    """The interpreter that has torchvision and the trainers, and its environment variables.
 
     They have an environment of their own, as they pin other versions than feedline's tests do.
     """
-    linked = runpy.run_path(str(ROOT / "benchmarks/linking.py"))["link_feedline"](tmp_path_factory.mktemp("path"))
     loopback = "lo" if Path("/sys/class/net/lo").exists() else "lo0"
-    variables = {"PYTHONPATH": os.pathsep.join([str(linked), str(ROOT / "tests")]), "OMP_NUM_THREADS": "1"}
+    variables = {"PYTHONPATH": str(ROOT / "tests"), "OMP_NUM_THREADS": "1"}
     variables |= {"GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
-    return runpy.run_path(str(ROOT / "benchmarks/environments.py"))["python_of"]("trainers"), os.environ | variables
+    return runpy.run_path(str(ROOT / "benchmarks/environments.py"))["python_of"]("trainers-client"), os.environ | variables
