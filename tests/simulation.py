@@ -143,7 +143,7 @@ class Simulation:
 
     def rows(self):
         """The first value of each row, as a list per epoch."""
-        assembler, found = Assembler(self.plan.visible_columns, self.plan.tail), [[]]
+        assembler, found = Assembler(self.plan.visible_columns), [[]]
         while len(found) <= self.epochs:
             if self.resumes and self.has_fault():
                 place = self.scheduler.place(len(found) - 1, len(found[-1]))

@@ -3,7 +3,6 @@
 PyTorch's loader gets persistent workers, which is its fastest form. feedline's gets the script as it is.
 """
 
-
 from harness import CORES, loader
 from jobs.images import EPOCH, link_photos, rows_of
 

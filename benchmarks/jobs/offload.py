@@ -1,6 +1,5 @@
 """The main job, ending on a CUDA device, in batches of 256. Each loader waits for the device before a batch counts."""
 
-
 from harness import CORES, loader
 from jobs.images import EPOCH, MEAN, STD, link_photos
 

@@ -9,7 +9,6 @@ from feedline.ops import extensions
 from feedline.ops.maps import Apply, Select
 from feedline.ops.node import Node
 from feedline.ops.transform import Transform
-from feedline.ops.transform import Transform
 from feedline.ops.transforms.vision.normalize import Normalize, NormalizePad
 from feedline.ops.transforms.vision.targets import WithTargets
 from feedline.ops.transforms.vision.views import MultiView

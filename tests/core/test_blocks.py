@@ -16,9 +16,9 @@ from feedline.actors.job import Combine, Given
 from feedline.blocks import arrow, columns, values
 from feedline.blocks.arrow import cells
 from feedline.blocks.block import Block
+from feedline.blocks.deferred import Deferred
 from feedline.ops.joins import Group
 from feedline.ops.meter import Meter
-from feedline.ops.tail import TailOp
 
 DTYPES = st.sampled_from(["bool", "i1", "u2", "i4", "u8", "f2", "f4", "f8", "c8"])
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
@@ -211,15 +211,17 @@ def test_a_column_of_over_two_gibibytes():
     assert [(len(value), value[-1]) for value in back] == [(2**30 + 1, 0), (2**30 + 2, 9)]
 
 
-def test_a_tail_runs_any_ops_in_the_one_copy():
-    class Widen(TailOp):
-        def result(self, shape, dtype):
-            return (*shape, 2), np.dtype("float32")
+def test_the_one_copy_makes_any_deferred_value():
+    class Halves(Deferred):
+        shape, dtype, held_bytes = (2,), np.dtype("float32"), 1
 
-        def into(self, values, out):
-            out[...] = np.stack([values, values / 2], -1)
+        def __init__(self, whole):
+            self.whole = whole
 
-    block = Block({"x": np.array([[2], [4]], np.uint8)}, np.zeros((2, 3), np.uint64))
-    job = Combine(0, Group(0, np.array([2])), [Given([(0, None)])])
-    ((batch,),) = Assembler(["x"], {"x": [Widen(), Widen()]}).rows(job, [block], Meter())
-    assert batch.dtype == np.float32 and batch.tolist() == [[[[2, 1], [1, 0.5]]], [[[4, 2], [2, 1]]]]
+        def into(self, out):
+            out[...] = self.whole, self.whole / 2
+
+    block = Block({"x": [Halves(2), np.float32([7, 8]), Halves(5)]}, np.zeros((3, 3), np.uint64))
+    job = Combine(0, Group(0, np.array([3])), [Given([(0, None)])])
+    ((batch,),) = Assembler(["x"]).rows(job, [block], Meter())
+    assert batch.dtype == np.float32 and batch.tolist() == [[2, 1], [7, 8], [5, 2.5]]
