@@ -16,6 +16,5 @@ def trainers():
     loopback = "lo" if Path("/sys/class/net/lo").exists() else "lo0"
     variables = {"PYTHONPATH": str(ROOT / "tests"), "OMP_NUM_THREADS": "1"}
     variables |= {"GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
-    return runpy.run_path(str(ROOT / "benchmarks/environments.py"))["python_of"](
-        "trainers-client"
-    ), os.environ | variables
+    python_of = runpy.run_path(str(ROOT / "benchmarks/environments.py"))["python_of"]
+    return python_of("trainers-client"), os.environ | variables
