@@ -164,13 +164,14 @@ class WithTargets(ImageOp):
         return _moved_mask(masks[..., None], moves, 0)[..., 0]
 
     def _keypoints(self, given: np.ndarray, moves: Moves) -> np.ndarray:
-        flat = given.ndim == 2 and given.shape[-1] % 3 == 0
-        if given.dtype.kind not in "iuf" or not (flat or (given.ndim == 3 and given.shape[-1] in (2, 3))):
+        axes = list(given.shape)
+        flat = len(axes) == 2 and axes[1] % 3 == 0
+        if given.dtype.kind not in "iuf" or not (flat or (len(axes) == 3 and axes[2] in (2, 3))):
             raise ValueError(
                 "expected keypoints of shape (count, points, 2 or 3) or (count, 3 * points), "
                 f"got {values.describe(given)}."
             )
-        points = given.astype(np.float64).reshape((len(given), given.shape[-1] // 3, 3) if flat else given.shape)
+        points = given.astype(np.float64).reshape([axes[0], axes[1] // 3, 3] if flat else axes)
         mirrored = np.arange(points.shape[1])
         for one, other in self.flip_pairs:
             if max(one, other) >= len(mirrored):
