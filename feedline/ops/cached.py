@@ -296,7 +296,8 @@ class _CachedCursor(Cursor):
             self._stamps = None
         if self._stamps is not None:
             self._stamps.append(stamps)
-            self._last_row = made.take(slice(len(made) - 1, None)) if len(made) else self._last_row
+            if len(made):  # a copy, since the trainer may have changed the row by the time that the stream ends
+                self._last_row = Block(kernel.gathered([(made, len(made) - 1)]), made.tags[-1:])
             if self.done and len(self._last_row):
                 kernel.store(self._last_row, _seal(np.concatenate(self._stamps)[:-1]), context)
         return made

@@ -15,8 +15,8 @@ with local_cluster([{"num_cpus": 0}, {"num_cpus": 1}, {"num_cpus": 1}]) as clust
     assert eventually(lambda: len(nodes_of(iterator)) == 2)
     os.kill(workers_of(iterator)[0].pid, signal.SIGKILL)
     got += digests(next(iterator) for _ in range(20))
-    busy = nodes_of(iterator).pop()
-    cluster.remove_node(next(node for node in cluster.worker_nodes if node.node_id == busy), allow_graceful=False)
+    busy = nodes_of(iterator)  # for a moment, the killed worker's replacement may be on the driver's node
+    cluster.remove_node(max(cluster.worker_nodes, key=lambda node: node.node_id in busy), allow_graceful=False)
     assert got + digests(iterator) == expected
 """
     run_script(PRELUDE + script, tmp_path)

@@ -145,7 +145,8 @@ def test_arguments_and_attributes_are_those_of_pytorch():
     theirs, ours = (inspect.signature(kind).parameters for kind in (data.DataLoader, DataLoader))
     assert [(p.name, p.kind, p.default) for p in theirs.values()] == [
         (p.name, p.kind, p.default) for p in ours.values()
-    ][:-1]
+    ][:-2]
+    assert list(ours)[-2:] == ["compile", "offload"]
     theirs, ours = (
         kind(range(9), 2, drop_last=True, num_workers=1, timeout=3) for kind in (data.DataLoader, DataLoader)
     )
