@@ -548,7 +548,7 @@ class Dataset(Pipeline):
         self,
         file_name: PathLike,
         num_files: Annotated[int, between(1, 1000)] = 1,
-        file_type: Literal["mindrecord", "parquet", "tfrecord"] = "mindrecord",
+        file_type: Literal["mindrecord", "parquet", "tfrecord", "jsonl", "tar"] = "mindrecord",
         *,
         overwrite: bool = False,
     ) -> list[str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,16 +13,11 @@ from feedline.common.progress import Progress
 from feedline.common.settings import ErrorSamplesMode
 from feedline.ops.base import View
 from feedline.ops.batching.batch import Batch
+from feedline.ops.formats.output_base import TYPE_OF_ENDING, split_ending
 from feedline.ops.positions import ENDLESS
 from feedline.storage.paths import locate
 
 _ROWS_AT_ONCE = 256
-TYPE_OF_ENDING = {
-    ".mindrecord": "mindrecord",
-    ".parquet": "parquet",
-    ".tfrecord": "tfrecord",
-    ".tfrecords": "tfrecord",
-}
 
 
 @contextlib.contextmanager
@@ -43,12 +37,15 @@ def _rows_to_save(dataset: Pipeline) -> int | None:
 
 
 def save(dataset: Pipeline, file_name: PathLike, num_files: int, file_type: str, overwrite: bool) -> list[Any]:
+    from feedline.ops.formats.encoding import Encode
     from feedline.ops.formats.outputs import OUTPUTS
-    from feedline.ops.formats.saving import Assemble, Encode, Ledger
+    from feedline.ops.formats.parts import Parts
+    from feedline.ops.formats.saving import Assemble, Ledger
     from feedline.storage.staging import Staging, require_free
 
-    target, output = locate(file_name), OUTPUTS[file_type]
-    if (implied := TYPE_OF_ENDING.get(os.path.splitext(target.name)[1].lower(), file_type)) != file_type:
+    target = locate(file_name)
+    output = OUTPUTS[file_type].for_name(target.name)
+    if (implied := TYPE_OF_ENDING.get(split_ending(target.name)[1].lower(), file_type)) != file_type:
         raise ValueError(f'save: {target.name} would hold {file_type}. Pass file_type="{implied}".')
     names, endings = output.names(target.name, num_files), (*output.beside, "")
 
@@ -60,9 +57,9 @@ def save(dataset: Pipeline, file_name: PathLike, num_files: int, file_type: str,
         return [file for file in taken if file.name not in new]
 
     outdated()
-    total, ledger, staging = _rows_to_save(dataset), Ledger(), Staging(target)
+    total, ledger, staging = _rows_to_save(dataset), Ledger(output), Staging(target)
     try:
-        encoded = Pipeline(Batch(_ROWS_AT_ONCE, False), [Pipeline(Encode(output, staging.folder), [dataset])])
+        encoded = Pipeline(Batch(_ROWS_AT_ONCE, False), [Pipeline(Encode(output, Parts(staging.folder)), [dataset])])
         with Progress(f"Saving {target.name}", total, "rows") as progress, _rows(encoded) as batches:
             for places, forms in batches:
                 ledger.add(places, forms)

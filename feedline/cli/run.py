@@ -1,14 +1,13 @@
 """`feedline run PIPELINE`"""
 
 import argparse
-import os
 import time
 from typing import Any
 
 import feedline
-from feedline.api.saving import TYPE_OF_ENDING
 from feedline.cli._pipeline import add_command, load, positive
 from feedline.common.progress import Progress
+from feedline.ops.formats.output_base import TYPE_OF_ENDING, split_ending
 
 
 def add(commands: Any) -> None:
@@ -23,7 +22,7 @@ def add(commands: Any) -> None:
 
 
 def _save(dataset: feedline.Dataset, arguments: argparse.Namespace) -> None:
-    kind: Any = TYPE_OF_ENDING.get(os.path.splitext(arguments.save.partition("?")[0])[1].lower(), "mindrecord")
+    kind: Any = TYPE_OF_ENDING.get(split_ending(arguments.save.partition("?")[0])[1].lower(), "mindrecord")
     began = time.perf_counter()
     rows = dataset.take(arguments.steps) if arguments.steps else dataset
     paths = rows.save(arguments.save, arguments.num_files or 1, kind, overwrite=arguments.overwrite)

@@ -156,6 +156,7 @@ class MindFile:
 
 class MindOutput(Output):
     beside = (".db",)
+    needs_all_rows = True  # each header lists all the files, and they share one page size
 
     def names(self, name: str, count: int) -> list[str]:
         return set_names(name, count)
