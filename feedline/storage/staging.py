@@ -25,6 +25,19 @@ def filesystem_of(place: Location) -> tuple[Any, str]:
     return place.client.for_writing(place.path) if place.store else (fs.LocalFileSystem(), place.path)
 
 
+def write_file(place: Location, data: Any) -> None:
+    """Write a buffer. On a disk it is synced, so that it outlasts a loss of power."""
+    if place.store:
+        filesystem, path = filesystem_of(place)
+        with filesystem.open_output_stream(path, compression=None) as out:
+            out.write(data)
+        return
+    with open(place.path, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
 def deliver(local: str, place: Location) -> None:
     """Put a finished local file into a staging folder: on a disk it is synced and moved, to a store it is uploaded."""
     with open(local, "rb") as source:

@@ -1,13 +1,12 @@
 """Encoded rows on their way into a saved file."""
 
-import os
 import secrets
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
 from feedline.storage.paths import Location
-from feedline.storage.staging import filesystem_of
+from feedline.storage.staging import filesystem_of, write_file
 
 
 class Parts:
@@ -24,13 +23,10 @@ class Parts:
 
     def write(self, arrays: Sequence[pa.Array]) -> int:
         part, batch = secrets.randbits(52), pa.RecordBatch.from_arrays(arrays, list(map(str, range(len(arrays)))))
-        filesystem, path = filesystem_of(self.place(part))
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with filesystem.open_output_stream(path) as out:
-            with pa.ipc.new_stream(out, batch.schema, options=options) as writer:
-                writer.write_batch(batch)
-            if not self.folder.store:
-                os.fsync(out.fileno())
+        data, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with pa.ipc.new_stream(data, batch.schema, options=options) as writer:
+            writer.write_batch(batch)
+        write_file(self.place(part), data.getvalue())
         return part
 
     def _read(self, part: int) -> pa.RecordBatch:
