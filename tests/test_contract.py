@@ -73,6 +73,8 @@ PIPELINES = {
     "shuffle": lambda: numbers(50).shuffle(16).batch(4),
     "repeat": lambda: numbers(7, shuffle=True).batch(3).repeat(3),
     "skip_take": lambda: numbers(50, shuffle=True).skip(5).take(20).batch(6),
+    "filter in workers": lambda: numbers(60).filter(lambda x: ds.rng().random() < 0.6, python_multiprocessing=True),
+    "batched filter": lambda: numbers(60, shuffle=True).filter(lambda x: x % 3 > 0, batched=True).batch(4),
     "filter": lambda: numbers(60, shuffle=True).filter(lambda x: ds.rng().random() < 0.6).shuffle(8).batch(4),
     "stream": lambda: streamed(40).map(noisy).shuffle(10).batch(3).repeat(2),
     "stream_shard": lambda: streamed(41, num_shards=3, shard_id=2).map(noisy).batch(3),

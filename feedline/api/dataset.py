@@ -153,9 +153,17 @@ class Dataset(Pipeline):
         predicate: Callable[..., Any],
         input_columns: Names | None = None,
         num_parallel_workers: Positive | None = None,
+        *,
+        python_multiprocessing: bool = False,
+        batched: bool = False,
     ) -> "Dataset":
-        """Keep the rows for which `predicate`, given some columns or all, is true."""
-        return self._then(Filter(predicate, as_names(input_columns)), num_parallel_workers)
+        """Keep the rows for which `predicate`, given some columns or all, is true.
+
+        It runs in this process, unless `python_multiprocessing` sends it to workers. With `batched`, it gets whole
+        columns of any number of rows, must judge each row on its own, and returns a bool for each.
+        """
+        op = Filter(predicate, as_names(input_columns), batched, self._allows_processes(python_multiprocessing))
+        return self._then(op, num_parallel_workers)
 
     @recorded
     def flat_map(self, func: Callable[..., Any]) -> "Dataset":

@@ -170,6 +170,8 @@ def shown(value: Any, copy: bool = True) -> Any:
         return value.get() if isinstance(value, Plain) else value.item if isinstance(value, Opaque) else value
     if value.dtype != object:
         return value.copy() if copy else value
+    if not value.ndim and type(one := value.item()) is str and not one.endswith("\0"):  # the usual case, made quick
+        return np.array(one).view(Tensor)
     nul: Any = b"\0" if kind(value) == "bytes" else "\0"
     array = np.array(value.tolist(), dtype=type(nul)).reshape(value.shape)
     if not any(item.endswith(nul) for item in value.flat):

@@ -9,6 +9,7 @@ from feedline.blocks import columns, keys, values
 from feedline.blocks.block import KEY, PADDING, SOURCE, Block
 from feedline.blocks.columns import Column
 from feedline.blocks.deferred import Deferred
+from feedline.blocks.pieces import shown_in_pieces
 from feedline.common.errors import OpError
 from feedline.ops.base import Map, Op, RunsIn
 from feedline.ops.context import Context
@@ -162,15 +163,15 @@ class Batched(Function):
     """A user's function over whole columns: an array where the rows are alike, otherwise a list of values."""
 
     def apply_block(self, working: Sequence[Column], row_keys: np.ndarray) -> Sequence[Column]:
-        arguments = []
-        for column in working:
-            array = columns.dense(column)
-            arguments.append([values.shown(value) for value in column] if array is None else values.shown(array))
-        result = self.function(*arguments)
+        pieces = [self._made(self.function(*arguments), count) for count, arguments in shown_in_pieces(working)]
+        return pieces[0] if len(pieces) == 1 else [columns.concat(parts) for parts in zip(*pieces, strict=True)]
+
+    @staticmethod
+    def _made(result: Any, count: int) -> list[Column]:
         made: list[Column] = []
         for column in result if isinstance(result, tuple) else (result,):
             whole = [values.as_value(v) for v in column] if isinstance(column, list) else values.as_value(column)
-            if isinstance(whole, dict) or getattr(whole, "ndim", 1) == 0 or len(whole) != len(row_keys):
+            if isinstance(whole, dict) or getattr(whole, "ndim", 1) == 0 or len(whole) != count:
                 raise ValueError("with batched=True, a function must return one value for each row that it is given.")
             made.append(whole)
         return made
@@ -182,14 +183,16 @@ class Batched(Function):
 
 
 class Filter(Map):
+    """`filter`. With `batched`, the predicate gets columns as a `Batched` function does, and returns a mask."""
+
     name = "filter"
-    runs_in = RunsIn.TRAINER
     user_code = True
     one_to_one = False
     draw: int = 0
 
-    def __init__(self, predicate: Callable[..., Any], reads: Sequence[str]) -> None:
-        self.predicate, self.reads = predicate, list(reads)
+    def __init__(self, predicate: Callable[..., Any], reads: Sequence[str], batched: bool, processes: bool) -> None:
+        self.predicate, self.reads, self.batched = predicate, list(reads), batched
+        self.runs_in = RunsIn.WORKER if processes else RunsIn.TRAINER
 
     def describe(self) -> str:
         return f"filter({function_name(self.predicate)})"
@@ -204,16 +207,35 @@ class Filter(Map):
         require_columns(self, self.reads, inputs[0])
         return inputs[0]
 
+    def _verdict(self, answer: Any) -> bool:
+        if answer is None:
+            raise TypeError("the predicate returned None; it must return True or False.")
+        return bool(answer)
+
+    def _mask(self, given: Sequence[Column]) -> np.ndarray:
+        keys.active.rng = None  # a row's generator would tie the result to where blocks end
+        masks = []
+        for count, arguments in shown_in_pieces(given):
+            masks.append(mask := np.array(self.predicate(*arguments)))
+            if mask.shape != (count,) or mask.dtype != bool:  # numbers may be meant as indices
+                raise ValueError(
+                    "with batched=True, the predicate must return True or False for each row that it is given: "
+                    f"bool of shape ({count},), got {mask.dtype} of shape {mask.shape}."
+                )
+        return np.concatenate(masks)
+
     def apply(self, block: Block, context: Context) -> Block:
-        rows = list(zip(*(columns.rows(block.columns[name]) for name in self.reads or block.columns)))
+        name, given = function_name(self.predicate), [block.columns[name] for name in self.reads or block.columns]
+        if self.batched and (mask := context.whole(name, block, lambda: self._mask(given))) is not None:
+            return block.keep(np.flatnonzero(mask))
+        rows = list(zip(*map(columns.rows, given)))
 
         def passes(index: int, rng: keys.Rng) -> bool:
-            answer = self.predicate(*map(values.shown, rows[index]))
-            if answer is None:
-                raise TypeError("the predicate returned None; it must return True or False.")
-            return bool(answer)
+            if self.batched:
+                return self._mask([[value] for value in rows[index]])[0]
+            return self._verdict(self.predicate(*map(values.shown, rows[index])))
 
-        answers, block = context.each_row(function_name(self.predicate), block, passes, self.draw, True, self.reads)
+        answers, block = context.each_row(name, block, passes, self.draw, True, self.reads)
         return block.keep(np.flatnonzero(answers))
 
 

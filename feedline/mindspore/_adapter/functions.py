@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from feedline.blocks import values
-from feedline.blocks.block import Block
 from feedline.blocks.verbatim import Verbatim
 from feedline.ops import meter
 from feedline.ops.batching.per_batch import PerBatch
-from feedline.ops.context import Context
 from feedline.ops.maps import Filter
 from feedline.ops.sources.python import RowReader
 from feedline.ops.steps import Step
-from feedline.ops.transform import Function, function_name, taken
+from feedline.ops.transform import Function, taken
 
 
 def _private(item: Any) -> Any:
@@ -77,9 +75,5 @@ class PerBatchMap(PerBatch):
 class LenientFilter(Filter):
     """A predicate that returns None drops the row."""
 
-    def apply(self, block: Block, context: Context) -> Block:
-        def predicate(*row: Any) -> bool:
-            return bool(self.predicate(*row))
-
-        predicate.__name__ = function_name(self.predicate)
-        return Filter.apply(self.replace(predicate=predicate), block, context)
+    def _verdict(self, answer: Any) -> bool:
+        return bool(answer)
