@@ -181,6 +181,10 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
         """Where one of its own rows comes from, such as a file's name."""
         return ""
 
+    def row_name(self, record: int) -> str:
+        """How messages name one of its own rows: "row 7 (cats/1.jpg)"."""
+        return f"row {record} ({origin})" if (origin := self.origin(record)) else f"row {record}"
+
     def paths(self) -> list[str]:
         """Local files or folders that a machine must be able to see to run it. A few are enough."""
         return []

@@ -196,3 +196,15 @@ def test_every_files_header_is_checked(tmp_path):
         write(tmp_path / f"{number:02}.csv.gz", gzip.compress(b"b,a\n2,1\n" if number == 1 else b"a,b\n1,2\n"))
     with pytest.raises(RuntimeError, match=r"01\.csv\.gz has the columns \['b', 'a'\]"):
         rows(ds.CSVDataset(tmp_path))
+
+
+@pytest.mark.parametrize("file", [0, 1])
+@pytest.mark.parametrize(
+    "form, place", [('{{"n": {}}}\n\n{{"n": {}}}', "line 3"), ('[{{"n": {}}}, {{"n": {}}}]', "item 2")]
+)
+def test_a_bad_row_is_named_by_its_place_alone(tmp_path, file, form, place):
+    for number in range(2):
+        write(tmp_path / f"{number}.json.gz", gzip.compress(form.format(1, int(number != file)).encode()))
+    with pytest.raises(ds.OpError) as caught:
+        rows(ds.JsonLinesDataset(tmp_path, shuffle=False).map(lambda n: 1 // int(n)))
+    assert f'failed on column "n" of {tmp_path}/{file}.json.gz, {place}: ' in str(caught.value)

@@ -74,10 +74,7 @@ class Plan:
     # Messages.
 
     def row_name(self, tag: tuple[int, ...]) -> str:
-        origin = self.nodes[tag[SOURCE] % PADDING].op.origin(tag[RECORD])
-        if origin and tag[RECORD] >> 40:  # a stream's record that stands for a file and a line, and counts nothing
-            return origin
-        return f"row {tag[RECORD]} ({origin})" if origin else f"row {tag[RECORD]}"
+        return self.nodes[tag[SOURCE] % PADDING].op.row_name(tag[RECORD])
 
     def step_name(self, node: int, step: str) -> str:
         op = self.nodes[node].op

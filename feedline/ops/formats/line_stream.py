@@ -63,7 +63,8 @@ class LineStream(Stream):
     def paths(self) -> list[str]:
         return local_paths(self.text.all_files)
 
-    def origin(self, record: int) -> str:
+    def row_name(self, record: int) -> str:
+        """Its records stand for a file and a place in it, and count no rows."""
         file, number = self.text.all_files[record >> FILE_SHIFT], record & (ITEM - 1)
         return f"{file}, {'item' if record & ITEM else 'line'} {number}"
 
