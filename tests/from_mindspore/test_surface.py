@@ -12,7 +12,7 @@ import pytest
 from support import numbers
 
 import feedline as ds
-from feedline import dataloader, text, transforms
+from feedline import dataloader, text, transforms, vision
 from feedline.engine.datasets import BatchDataset, MapDataset, RepeatDataset
 
 
@@ -195,6 +195,30 @@ def test_data_loader(workers):
     assert len({draw for batch in first + second for draw in batch["draw"].tolist()}) == 10 and len(loader) == 3
     with pytest.raises(RuntimeError if workers else ZeroDivisionError):
         list(dataloader.DataLoader(Samples(), collate_fn=lambda batch: 1 / 0, num_workers=workers))
+
+
+@pytest.mark.parametrize("iterable", [False, True])
+def test_transforms_in_a_dataset_draw_afresh_in_each_loop_without_workers(iterable):
+    def draw():
+        return vision.RandomCrop(1)(np.arange(250_000).reshape(500, 500)).item()
+
+    class Indexed(dataloader.Dataset):
+        def __len__(self):
+            return 3
+
+        def __getitem__(self, index):
+            return draw()
+
+    class Iterated(dataloader.IterableDataset):
+        def __iter__(self):
+            return (draw() for _ in range(3))
+
+    def loops():
+        ds.config.set_seed(3)
+        loaders = [dataloader.DataLoader(Iterated() if iterable else Indexed(), 3) for _ in range(2)]
+        return [number for loader in 2 * loaders for batch in loader for number in batch.tolist()]
+
+    assert len(set(loops())) == 12 and loops() == loops()
 
 
 def test_workers_share_an_iterable_dataset():

@@ -15,7 +15,7 @@ from feedline.api.dataloader.collate import MakeTensor, collate, convert
 from feedline.api.dataloader.datasets import IterableDataset
 from feedline.api.dataloader.samplers import BatchSampler, RandomSampler, SequentialSampler, batches_of
 from feedline.api.sources.python import GeneratorDataset
-from feedline.blocks import values
+from feedline.blocks import keys, values
 from feedline.blocks.verbatim import Verbatim
 from feedline.common.checks import Count, Positive, at_least, checked
 from feedline.common.errors import OpError
@@ -48,7 +48,8 @@ class _Workers:
     def __init__(self, loader: "DataLoader") -> None:
         self.dataset, self.count, self.set_up = loader.dataset, loader.num_workers, loader.worker_init_fn
         self.collate_fn, self.batched = loader.collate_fn, (loader.batch_size, loader.batch_sampler) != (None, None)
-        self.seed = int(np.random.randint(2**31)) if self.count else 0
+        # Without workers, the program's own draws from NumPy must stay what they would be without a loader.
+        self.seed = int(np.random.randint(2**31)) if self.count else keys.eager_rng().integer(0, 2**31 - 1)
         self._ready: dict[tuple[int, int], WorkerInfo] = {}  # by process and id
 
     @contextlib.contextmanager
@@ -175,7 +176,7 @@ class DataLoader:
             source = _Indexed(workers, list(self._picks))
             rows = GeneratorDataset(source, "row", shuffle=False, num_parallel_workers=self.num_workers or 1)
             rows._op = rows._op.replace(runs_in=RunsIn.WORKER if self.num_workers else RunsIn.TRAINER)
-        rows.set_epoch(workers.seed)  # so that the workers' global generators draw afresh in each loop
+        rows.set_epoch(workers.seed)  # so that transforms and the workers' global generators draw afresh in each loop
         ahead, mode = self.prefetch_factor * (self.num_workers or 1), ErrorSamplesMode.RETURN
         reader = rows._reader(Reader, prefetch=ahead, stall_timeout=self.timeout or None, error_mode=mode)
         return RowIterator(reader, rows._origin(reader), num_epochs=1, output_numpy=True)
