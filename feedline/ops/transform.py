@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import random
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar, dataclass_transform
 
@@ -89,11 +91,23 @@ class Transform:
         """Apply the transform now, to one row's values."""
         accepted = [self.accept(value) for value in inputs]
         try:
-            result = self.apply(*accepted, keys.eager_rng(self.draws))
+            result = self.apply(*accepted, _direct_rng(self.draws))
         except Exception as error:
             cause = error.__cause__ if isinstance(error, Blame) else error
             raise OpError(f"{self.name}: {cause}") from cause
         return tuple(map(_returned, result)) if isinstance(result, tuple) else _returned(result)
+
+
+def _direct_rng(draws: bool) -> keys.Rng:
+    """The generator for a direct call.
+
+    A `DataLoader`'s workers all inherit one seed and one count of calls, in every epoch. So there it follows `random`,
+    which the loader seeds for each worker and epoch.
+    """
+    data = sys.modules.get("torch.utils.data")
+    if draws and keys.active.rng is None and data is not None and data.get_worker_info() is not None:
+        return keys.Rng(random.getrandbits(64), 0)
+    return keys.eager_rng(draws)
 
 
 def _returned(value: Any) -> Any:

@@ -22,6 +22,7 @@ from torch.utils import data
 from torch_support import Noisy, Striped, described, epochs
 
 import feedline as ds
+from feedline import vision
 from feedline.torch import DataLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*pin_memory")
@@ -332,3 +333,18 @@ def test_the_profile_names_the_dataset_and_changes_no_batch(workers, tmp_path):
 def test_a_datapipe_is_sharded_among_workers_as_under_pytorch():
     pipe = data.datapipes.iter.IterableWrapper(range(6)).sharding_filter()
     assert list(DataLoader(pipe, None, num_workers=2)) == [*range(6)]
+
+
+@pytest.mark.parametrize("kind", [DataLoader, data.DataLoader])
+def test_direct_calls_of_transforms_draw_afresh_in_each_worker_and_epoch(kind):
+    class Crops(data.IterableDataset):
+        def __iter__(self):
+            return (vision.RandomCrop(1)(np.arange(250_000).reshape(500, 500)).item() for _ in range(3))
+
+    def run():
+        torch.manual_seed(0)
+        loader = kind(Crops(), 3, num_workers=2)
+        return [number for _ in range(2) for batch in loader for number in batch.tolist()]
+
+    first = run()
+    assert len(set(first)) == 12 and run() == first
