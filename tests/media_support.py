@@ -71,7 +71,7 @@ def write_files(root, files):
 
 
 def write_tar(path, members):
-    with tarfile.open(path, "w:gz" if path.suffix == ".gz" else "w") as tar:
+    with tarfile.open(path, "w" if path.suffix == ".tar" else f"w:{path.suffix[1:]}") as tar:
         for name, data in members.items():
             (info := tarfile.TarInfo(name)).size = len(data)
             tar.addfile(info, io.BytesIO(data))

@@ -91,7 +91,7 @@ def test_a_tables_options_and_its_bad_rows(root):
     assert "has no path" in empty.cause and "outside the store" in outside.cause
 
 
-@pytest.mark.parametrize("ending", ["tar", "tar.gz"])
+@pytest.mark.parametrize("ending", ["tar", "tar.gz", "tar.xz"])
 def test_tar_shards(ending, tmp_path):
     write_tar(
         tmp_path / f"s0.{ending}", {"a.cls": b"4", "a.note": b"one", "a.txt": b"x", "b.cls": b"5", "b.note": b"two"}

@@ -15,13 +15,14 @@ from feedline.api.sources.text_files import CSVDataset, JsonLinesDataset
 from feedline.api.sources.webdataset import WebDataset
 from feedline.common.checks import INT32_MAX, Count, Name, Names, PathLike, Positive, as_names, between, check
 from feedline.ops.extensions import FileReader
+from feedline.ops.formats import webdataset
 from feedline.ops.per_file.images import ImageTable
 from feedline.ops.per_file.lists import FileList, Loose, Members, common_folder
 from feedline.ops.per_file.source import PerFile
 from feedline.ops.per_file.tables import Cells, HeldCells, StoredCells, Table
 from feedline.storage import Paths, find_files, locate
+from feedline.storage.layouts import with_compressed
 
-_SHARDS = (".tar", ".tar.gz", ".tgz")
 _TABLES: dict[tuple[str, ...], tuple[Any, dict[str, Any]]] = {
     (".csv",): (CSVDataset, {}),
     (".tsv",): (CSVDataset, {"field_delim": "\t"}),
@@ -79,15 +80,15 @@ def _file_list(owner: str, files: Any, endings: tuple[str, ...], given: dict[str
     if held or any(map(all_end_in, _TABLES)):
         only("a table", *_FOR_TABLES)
         return _table(owner, files, given, columns_list)
-    if all_end_in(_SHARDS):
+    if all_end_in(webdataset.ENDINGS):
         only("tar shards", "extensions")
         return Members(WebDataset(files)._op, endings, first.store)  # type: ignore[arg-type]
     only("a list of files", "extensions")
     found = find_files(owner, files, endings)
     if given["extensions"] and not (found := [file for file in found if file.name.lower().endswith(endings)]):
         raise ValueError(f"none of the files ends in {', '.join(endings)}.")
-    listings = {suffix for suffixes in (_SHARDS, *_TABLES) for suffix in suffixes} - {*endings}
-    packed = tuple(suffix + codec for suffix in listings for codec in ("", ".gz", ".zst", ".bz2", ".xz"))
+    listings = {suffix for suffixes in (webdataset.ENDINGS, *_TABLES) for suffix in suffixes} - {*endings}
+    packed = with_compressed(*listings)
     if odd := next((file for file in found if file.name.lower().endswith(packed)), None):
         raise ValueError(f"{odd} is a table or an archive. Name only those, with their ending, and unpack a table.")
     return Loose.of_files(found)
