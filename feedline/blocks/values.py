@@ -162,12 +162,19 @@ class Opaque:
         self.item = item
 
 
+def bare(value: Any) -> Any:
+    """A value without the wrappers around Python's own objects. Its arrays are the pipeline's."""
+    if isinstance(value, dict):
+        return {key: bare(item) for key, item in value.items()}
+    return value.get() if isinstance(value, Plain) else value.item if isinstance(value, Opaque) else value
+
+
 def shown(value: Any, copy: bool = True) -> Any:
     """A value as user code sees it: writable, its own, and with text as `U` or `S`."""
     if isinstance(value, dict):
         return {key: shown(item, copy) for key, item in value.items()}
     if not isinstance(value, np.ndarray):
-        return value.get() if isinstance(value, Plain) else value.item if isinstance(value, Opaque) else value
+        return bare(value)
     if value.dtype != object:
         return value.copy() if copy else value
     if not value.ndim and type(one := value.item()) is str and not one.endswith("\0"):  # the usual case, made quick

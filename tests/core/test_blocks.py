@@ -15,6 +15,7 @@ from feedline.actors.assembler import Assembler
 from feedline.actors.job import Combine, Given
 from feedline.blocks import arrow, columns, values
 from feedline.blocks.arrow import cells
+from feedline.blocks.arrow.saved import to_saved
 from feedline.blocks.block import Block
 from feedline.blocks.deferred import Deferred
 from feedline.ops.joins import Group
@@ -85,7 +86,7 @@ def test_the_three_layouts(dtype, shapes, transport, stream, parquet):
     column = [np.ones(shape, dtype) for shape in shapes]
     assert str(arrow.to_arrow(column).type).startswith(transport)
     assert str(arrow.record_batch(["x"], [column], None, False)["x"].type) == stream
-    saved = cells.from_rows(column)
+    saved = to_saved(column).array
     assert str(saved.type).startswith(parquet)
     (leaf,) = cells.leaves(saved.type, ("x",))
     assert seen(cells.to_column(pa.record_batch({"x": saved}), leaf)) == seen(column)

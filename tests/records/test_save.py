@@ -86,7 +86,7 @@ def test_row_groups_follow_from_the_rows_alone(tmp_path, monkeypatch):
     footer = pq.read_metadata(streamed(450).save(tmp_path / "a", 1, "parquet")[0])
     assert [footer.row_group(i).num_rows for i in range(footer.num_row_groups)] == [100] * 4 + [50]
     data = bytearray((tmp_path / "a").read_bytes())
-    data[200] ^= 1
+    data[100] ^= 1
     (tmp_path / "a").write_bytes(data)
     with pytest.raises(RuntimeError, match=r"offset 4 .*checksum"):
         rows(ds.ParquetDataset(tmp_path / "a"))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from enum import Enum, auto
 
 import numpy as np
 import pyarrow as pa
@@ -21,18 +21,13 @@ _NUMBERS = {
 _TYPES = {"bool": pa.bool_()} | {str(kind): arrow for arrow, kind in (_NUMBERS | TEXT).items()}
 
 
-class Layout(NamedTuple):
-    """The choices in which the layouts differ."""
-
-    # The Arrow type follows from the dtype and the rank alone, and all values must have one rank.
-    by_rank: bool
-    # An array of uint8 is one binary value. A 1-d one is taken for a file, and stored as Hugging Face stores images.
-    uint8_as_binary: bool
+class Layout(Enum):
+    TRANSPORT = auto()
+    # In this one, as in Parquet, the Arrow type follows from the dtype and the rank, which all values must share.
+    STREAM = auto()
 
 
-TRANSPORT = Layout(by_rank=False, uint8_as_binary=False)
-STREAM = Layout(by_rank=True, uint8_as_binary=False)
-PARQUET = Layout(by_rank=True, uint8_as_binary=True)
+TRANSPORT, STREAM = Layout
 
 
 def build(column: Column, kind: str, layout: Layout) -> pa.Array | None:
@@ -44,7 +39,7 @@ def build(column: Column, kind: str, layout: Layout) -> pa.Array | None:
     if kind not in _TYPES:
         return None
     try:
-        return _by_rank(column, kind, layout.uint8_as_binary) if layout.by_rank else _by_shape(column, kind)
+        return by_rank(column, kind, columns.row(column, 0).ndim) if layout is STREAM else _by_shape(column, kind)
     except UnicodeEncodeError:
         return None
 
@@ -58,8 +53,12 @@ def _by_shape(column: Column, kind: str) -> pa.Array:
     return _shaped(_row_lists(column, kind), column)
 
 
-def _by_rank(column: Column, kind: str, uint8_as_binary: bool) -> pa.Array:
-    rank = columns.row(column, 0).ndim
+def by_rank(column: Column, kind: str, rank: int | None, uint8_as_binary: bool = False) -> pa.Array:
+    """A column of one or more arrays in a type that does not depend on their shapes. A `rank` of None allows any.
+
+    With `uint8_as_binary`, as in Parquet, an array of uint8 is one binary value. A 1-d one is taken for a file, and
+    stored as Hugging Face stores images.
+    """
     if rank == 0:
         return _elements(column, kind)
     if not (uint8_as_binary and kind == "uint8"):
@@ -71,10 +70,29 @@ def _by_rank(column: Column, kind: str, uint8_as_binary: bool) -> pa.Array:
     return _shaped(data, column)
 
 
+def parquet_type(kind: str, rank: int | None) -> pa.DataType:
+    """The type that `by_rank` gives with `uint8_as_binary`."""
+    sample = np.zeros([1] * (rank or 0), EMPTY_TEXT.get(kind, kind))
+    return by_rank([sample], kind, rank, True).type
+
+
+def stored_time(kind: str) -> str | None:
+    """The dtype in which Parquet keeps NumPy's times, if any does: "datetime64[h]" gives "datetime64[ms]"."""
+    name, _, unit = kind[:-1].partition("[")
+    if name == "datetime64" and unit in ("Y", "M", "W", "D"):
+        return "datetime64[D]"
+    return kind if unit in ("ms", "us", "ns") else f"{name}[ms]" if unit in ("W", "D", "h", "m", "s") else None
+
+
 def _elements(column: Column, kind: str) -> pa.Array:
     """The elements of all rows, in order."""
-    whole = column if isinstance(column, np.ndarray) else np.concatenate([row.reshape(-1) for row in column])
-    return from_numpy(whole, kind)
+    whole = column if isinstance(column, np.ndarray) else np.concatenate(column, axis=None)
+    if whole.dtype.kind not in "Mm":
+        return from_numpy(whole, kind)
+    flat = whole.astype(stored_time(kind)).ravel()
+    if (array := pa.array(flat)).to_numpy(zero_copy_only=False).astype(kind).tobytes() != whole.tobytes():
+        raise ValueError(f"a {kind} that is out of Arrow's range")
+    return array
 
 
 def _row_lists(column: Column, kind: str) -> pa.Array:

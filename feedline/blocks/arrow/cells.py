@@ -1,6 +1,4 @@
-"""The columns of Parquet and Arrow files: reading those of any writer, and making those that `save` writes.
-
-Reading accepts the `PARQUET` layout and more:
+"""Reading the columns of Parquet and Arrow files as arrays, whoever wrote them.
 
 - Numbers, booleans, times, strings and binary become 0-d values. Whole decimals become int64, and others float64.
 - Lists, nested to any depth, and `fixed_shape_tensor` become an array with an axis per level.
@@ -20,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from feedline.blocks import columns, values
-from feedline.blocks.arrow.arrays import PARQUET, TEXT, build, split_rows
+from feedline.blocks.arrow.arrays import TEXT, split_rows
 from feedline.blocks.columns import Column
 from feedline.blocks.fields import Field, filled, reshaped
 from feedline.blocks.plain import Plain, under
@@ -276,10 +274,3 @@ def to_column(batch: pa.RecordBatch, leaf: Leaf, fills_lists: bool = False) -> C
     else:
         column = _rows(array, path, field, leaf.default if fills_lists and leaf.default.size == 1 else None)
     return column if present is None else filled(column, present, leaf.default)
-
-
-def from_rows(rows: Sequence[np.ndarray]) -> pa.Array:
-    """One or more values of one type and rank, in the `PARQUET` layout."""
-    if (array := build(list(rows), values.kind(rows[0]), PARQUET)) is None:
-        raise ValueError("a string holds a lone surrogate, which UTF-8 cannot store.")
-    return array

@@ -1,18 +1,17 @@
 """The last op of a pipeline that is saved: it encodes each block and stores it as a part."""
 
-import itertools
-import json
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from feedline.blocks import columns, values
+from feedline.blocks import values
 from feedline.blocks.block import Block
+from feedline.blocks.columns import Column
+from feedline.common.errors import Fault
 from feedline.ops.base import Map, RunsIn
 from feedline.ops.context import Context
-from feedline.ops.formats.output_base import Output, size_of
+from feedline.ops.formats.output_base import Output
 from feedline.ops.formats.parts import Parts
 from feedline.storage.paths import local_paths
 from feedline.storage.stores import stays_in_process
@@ -35,31 +34,24 @@ class Encode(Map):
     def paths(self) -> list[str]:
         return local_paths([self.parts.folder])
 
-    def _form(self, name: str, value: Any) -> Any:
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufOUS":
-            raise ValueError(f'the column "{name}" holds {values.describe(value)}. Only numbers and text can be saved.')
-        return self.output.form(name, value)
-
-    def _store(self, rows: Sequence[Sequence[Any]]) -> np.ndarray:
-        sizes = [size_of(row) for row in rows]
-        part = self.parts.write([*self.output.arrays(rows), pa.array(sizes, pa.int64())])
-        return np.stack([np.full(len(rows), part), np.arange(len(rows)), sizes], axis=1)
+    def _first_fault(self, kept: dict[str, Column], block: Block, context: Context) -> Fault | None:
+        """Find the row that cannot be stored, by encoding each alone."""
+        for index in range(len(block)):
+            try:
+                self.output.encode({name: column[index : index + 1] for name, column in kept.items()})
+            except ValueError as error:
+                return context.fault(error, block.tag(index))
+        return None
 
     def apply(self, block: Block, context: Context) -> Block:
-        kept = {name: columns.rows(column) for name, column in block.columns.items() if not name.startswith("_meta-")}
-        encoded, forms, last = [], [], None
+        kept = {name: column for name, column in block.columns.items() if not name.startswith("_meta-")}
         context.step = self.name
         with context.meter.span(context.node, self.name) as span:
-            for index, items in enumerate(zip(*kept.values())):
-                row = dict(zip(kept, items))
-                try:
-                    if (form := {name: self._form(name, value) for name, value in row.items()}) != last:
-                        last, text, encode = form, json.dumps(form), self.output.encoder(form)
-                    encoded.append(encode(row))
-                except ValueError as error:
-                    return Block.empty(context.fault(error, block.tag(index)))
-                forms.append(text)
-            runs = itertools.groupby(zip(forms, encoded), lambda pair: pair[0])
-            places = np.concatenate([self._store([row for _, row in run]) for _, run in runs])
+            try:
+                arrays, sizes, forms = self.output.encode(kept)
+            except ValueError as error:
+                return Block.empty(self._first_fault(kept, block, context) or context.fault(error, None))
+            part = self.parts.write([*arrays, pa.array(sizes, pa.int64())])
             span.rows = len(block)
+        places = np.stack([np.full(len(block), part), np.arange(len(block)), sizes], axis=1)
         return block.with_columns({"place": places, "form": values.text(forms)})

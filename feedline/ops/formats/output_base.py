@@ -1,13 +1,17 @@
 """What a format implements so that `save` can write it. `import feedline` loads this, so it must not load pyarrow."""
 
+import contextlib
+import functools
+import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from feedline.blocks import columns
+from feedline.blocks import columns, values
+from feedline.blocks.columns import Column
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,10 +42,18 @@ class Totals(NamedTuple):
     first_row: int = 0  # the number of the file's first row among all rows
 
 
-class Output:
-    """A format's writer. Implement `form`, `encoder` and `write`.
+class Encoded(NamedTuple):
+    """A block's rows as they are staged. Each row's size and form depend on that row alone."""
 
-    Workers encode rows in any order and stage them as Arrow batches. Then `write` makes each file from its rows.
+    arrays: list["pa.Array"]
+    sizes: np.ndarray  # about how many bytes each row takes
+    forms: list[str]  # for each row, a JSON object that says what each column holds
+
+
+class Output:
+    """A format's writer. Implement `encode` and `write`.
+
+    Workers encode blocks in any order and stage them as Arrow batches. Then `write` makes each file from its rows.
     """
 
     beside: tuple[str, ...] = ()  # the endings of the files that go with each
@@ -61,29 +73,77 @@ class Output:
         stem, ending = map(re.escape, split_ending(name))
         return bool(re.fullmatch(rf"{stem}(-\d{{5,}}-of-\d{{5,}})?{ending}", other))
 
-    def form(self, name: str, value: np.ndarray) -> Any:
-        """What must be the same for a column's value in every row, as a JSON value."""
+    def encode(self, block: dict[str, Column]) -> Encoded:
+        """Encode one or more rows. A `ValueError` says why one of them cannot be stored."""
         raise NotImplementedError
 
     def merged(self, form: Any, other: Any) -> Any:
         """The form that covers two different ones of a column. Raises `ValueError` if there is none."""
         raise ValueError
 
-    def encoder(self, form: dict[str, Any]) -> Any:
-        """A function that gives a row's stored parts: bytes or arrays."""
-        raise NotImplementedError
-
-    def arrays(self, rows: Sequence[Sequence[Any]]) -> list["pa.Array"]:
-        """Encoded rows as an Arrow array for each part. By default the parts are bytes."""
-        import pyarrow as pa
-
-        return [pa.array(column, pa.large_binary()) for column in zip(*rows)]
-
     def write(self, path: str, number: int, batches: Batches, totals: Totals) -> None:
-        """Write a local file. The batches have the columns of `arrays` and then each row's size."""
+        """Write a local file. The batches have the `Encoded.arrays` and then each row's size."""
         raise NotImplementedError
 
 
-def size_of(parts: Sequence[Any]) -> int:
-    """About how many bytes an encoded row takes. The cuts between Parquet row groups follow from it."""
-    return sum(len(part) if isinstance(part, bytes) else columns.nbytes(part) + 8 for part in parts)
+class RecordOutput(Output):
+    """A format that takes only arrays, and stores each row as a few runs of bytes. Implement `form` and `encoder`."""
+
+    def form(self, name: str, value: np.ndarray) -> Any:
+        """What must be the same for a column's value in every row, as a JSON value."""
+        raise NotImplementedError
+
+    def encoder(self, form: dict[str, Any]) -> Callable[[Row], Sequence[bytes]]:
+        raise NotImplementedError
+
+    def _form(self, name: str, value: Any) -> Any:
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufOUS":
+            advice = 'This format takes only numbers and text. Pass file_type="parquet".'
+            raise ValueError(f'the column "{name}" holds {values.describe(value)}. {advice}')
+        return self.form(name, value)
+
+    def encode(self, block: dict[str, Column]) -> Encoded:
+        records, forms, last = [], [], None
+        for items in zip(*map(columns.rows, block.values())):
+            row = dict(zip(block, items))
+            if (form := {name: self._form(name, value) for name, value in row.items()}) != last:
+                last, text, encode = form, json.dumps(form), self.encoder(form)
+            records.append(encode(row))
+            forms.append(text)
+        return as_records(records, forms)
+
+
+def size_of(parts: Sequence[bytes]) -> int:
+    return sum(map(len, parts))
+
+
+def as_records(records: Sequence[Sequence[bytes]], forms: list[str]) -> Encoded:
+    """Rows that each are the same number of runs of bytes."""
+    import pyarrow as pa
+
+    arrays = [pa.array(column, pa.large_binary()) for column in zip(*records)]
+    return Encoded(arrays, np.fromiter(map(size_of, records), np.int64, len(records)), forms)
+
+
+def row_forms(by_column: dict[str, list[str]], count: int) -> list[str]:
+    """`Encoded.forms` from each column's forms as JSON: one for each row, or one for all."""
+    keys = list(map(json.dumps, by_column))
+
+    @functools.cache
+    def joined(*forms: str) -> str:
+        return "{" + ", ".join(f"{key}: {form}" for key, form in zip(keys, forms)) + "}"
+
+    if all(len(forms) == 1 for forms in by_column.values()):
+        return list(map(joined, *by_column.values())) * count
+    return list(map(joined, *(forms * (count // len(forms)) for forms in by_column.values())))
+
+
+@contextlib.contextmanager
+def in_column(name: str) -> Iterator[None]:
+    """Completes a `ValueError` that says what a value is, such as "a set, which JSON cannot store"."""
+    try:
+        yield
+    except RecursionError:
+        raise ValueError(f'the column "{name}" holds a value that is nested too deeply.') from None
+    except ValueError as error:
+        raise ValueError(f'the column "{name}" holds {error}.') from None

@@ -1,6 +1,7 @@
 """Reading and writing Parquet files."""
 
 import functools
+import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,17 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedline.blocks import values
-from feedline.blocks.arrow import cells
-from feedline.blocks.fields import EMPTY_TEXT
-from feedline.ops.formats.output_base import Batches, Output, Totals
+from feedline.blocks.arrow import forms, saved
+from feedline.blocks.columns import Column
+from feedline.ops.formats.output_base import Batches, Encoded, Output, Totals, in_column, row_forms
 from feedline.ops.formats.record_source import PythonColumns
 from feedline.ops.formats.tables import Tables
 from feedline.storage.index import Index
 from feedline.storage.paths import File
 from feedline.storage.reading import open_file
 
-PARQUET_VERSION = "1"  # of the files that `save` writes
+PARQUET_VERSION = "2"  # of the files that `save` writes. Those of version 1 have only arrays, and no forms
 _ROW_GROUP = 8 << 20  # the bytes after which `save` ends a row group
 _BATCH_BYTES = 16 << 20  # about how much of a row group is decoded at a time
 _FOOTERS = 64  # that a process keeps
@@ -50,6 +50,9 @@ class Parquet(Tables):
             footer = _footer(file)
         except pa.ArrowException as error:
             raise ValueError(f"the footer before offset {file.size} cannot be read: {error}") from None
+        version = (footer.metadata or {}).get(forms.KEY, b"")
+        if version.isdigit() and int(version) > int(PARQUET_VERSION):
+            raise ValueError(f"a later feedline saved it, in the layout {int(version)}. Upgrade feedline to read it.")
         chunks, offsets = [], []
         for group in map(footer.row_group, range(footer.num_row_groups)):
             parts = [group.column(number) for number in range(group.num_columns)]
@@ -80,27 +83,60 @@ class Parquet(Tables):
 
 
 class ParquetOutput(Output):
-    def form(self, name: str, value: np.ndarray) -> Any:
-        return {"type": values.kind(value), "rank": value.ndim}
+    """A part holds each column in a form that covers its own rows, and then those forms, as JSON."""
 
-    def encoder(self, form: dict[str, Any]) -> Any:
-        return lambda row: list(row.values())
+    def encode(self, block: dict[str, Column]) -> Encoded:
+        found = {}
+        for name, column in block.items():
+            with in_column(name):
+                found[name] = saved.to_saved(column)
+        sizes = np.sum([column.sizes for column in found.values()], axis=0)
+        text = json.dumps({name: column.form for name, column in found.items()})
+        described = pa.DictionaryArray.from_arrays(np.zeros(len(sizes), np.int8), [text])
+        by_row = row_forms({name: column.row_forms for name, column in found.items()}, len(sizes))
+        return Encoded([*(column.array for column in found.values()), described], sizes, by_row)
 
-    def arrays(self, rows: Sequence[Sequence[Any]]) -> list[pa.Array]:
-        return [cells.from_rows(column) for column in zip(*rows)]
+    def merged(self, form: Any, other: Any) -> Any:
+        both = forms.merged(form, other)
+        if both in forms.JSON_FORMS and {forms.parts(form)[0], forms.parts(other)[0]} <= {"array", "empty"}:
+            raise ValueError  # arrays that change their dtype are a mistake, and no reason to store them as text
+        return both
 
     def write(self, path: str, number: int, batches: Batches, totals: Totals) -> None:
-        forms = totals.form.values()
-        samples = [np.zeros([1] * form["rank"], EMPTY_TEXT.get(form["type"], form["type"])) for form in forms]
-        types = [cells.from_rows([values.as_value(sample)]).type for sample in samples]
-        schema = pa.schema(zip(totals.form, types), {"feedline": PARQUET_VERSION})
+        fields = [forms.field_of(name, form) for name, form in totals.form.items()]
+        schema = pa.schema(fields, {forms.KEY: PARQUET_VERSION})
         options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-        # Files' bytes, such as JPEGs, are compressed already. A column that is not named here is stored as it is.
-        inner = ("", ".list.element", ".data", ".data.list.element", ".shape.list.element")
-        compression = {name + leaf: "snappy" for name in totals.form for leaf in inner}
-        with pq.ParquetWriter(path, schema, compression=compression, **options) as writer:
-            for group in _row_groups(batches):
+        codecs = dict(pair for field in fields for pair in _codecs(field.type, field.name))
+        with pq.ParquetWriter(path, schema, compression=codecs, **options) as writer:
+            for group in _row_groups(_in_forms(batch, totals.form) for batch in batches):
                 writer.write_batch(pa.RecordBatch.from_arrays(group.columns[:-1], schema=schema), len(group))
+
+
+def _codecs(kind: pa.DataType, path: str) -> Iterator[tuple[str, str]]:
+    """The compression of each leaf of a type. Files' bytes, such as JPEGs, are compressed already.
+
+    For token ids, zstd alone is both quicker and smaller than a dictionary or deltas. Pixels gain little from it.
+    """
+    if isinstance(kind, pa.ListType | pa.LargeListType):
+        yield from _codecs(kind.value_type, f"{path}.list.element")
+    elif isinstance(kind, pa.StructType):
+        for field in kind:
+            yield from _codecs(field.type, f"{path}.{field.name}")
+    elif kind in (pa.binary(), pa.large_binary()):
+        yield path, "none" if path.endswith(".bytes") else "snappy"
+    else:
+        yield path, "zstd"
+
+
+def _in_forms(batch: pa.RecordBatch, wanted: dict[str, Any]) -> pa.RecordBatch:
+    """Some rows of a part in a file's forms, and their sizes."""
+    *arrays, described, sizes = batch.columns
+    staged = json.loads(described.dictionary[0].as_py())
+    found = {
+        name: array if form == wanted[name] else saved.to_array(saved.to_values(array, form), wanted[name])
+        for array, (name, form) in zip(arrays, staged.items())
+    }
+    return pa.RecordBatch.from_arrays([*map(found.get, wanted), sizes], [*wanted, ""])
 
 
 def _row_groups(batches: Batches) -> Batches:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from feedline.blocks import columns, plain
-from feedline.blocks.arrow import cells
+from feedline.blocks.arrow import cells, forms, saved
 from feedline.blocks.arrow.python import to_python
 from feedline.blocks.columns import Column
 from feedline.blocks.plain import Plain
@@ -27,7 +27,8 @@ from feedline.storage.requests import AT_ONCE, concurrently
 
 WINDOW_BYTES = 128 << 20
 _WIDEST, _ON_DISK = 64, 8  # windows: the most chunks, and the number where they are too large for memory
-_RAW = "\0"  # before the name of a column that a chunk holds in its file's own type, for `as_python`
+_RAW = "\0"  # before the name of a column that a chunk holds in its file's own type, for `as_python` or its form
+_FORMED = {forms.KEY: b"formed"}
 
 
 class _Chunks(NamedTuple):
@@ -36,6 +37,21 @@ class _Chunks(NamedTuple):
     rows: np.ndarray
     row_ends: np.ndarray
     ends: np.ndarray
+
+
+def _indexed(field: pa.Field) -> pa.Field:
+    """A field as the index has it: in its `plain` type, and marked if only its form says what was saved in it."""
+    form = forms.stored_form(field)
+    return pa.field(
+        field.name, cells.plain(field.type), metadata=form and (None if forms.is_regular(form) else _FORMED)
+    )
+
+
+def _listed(value: Any) -> Any:
+    """A saved value with lists in the place of its arrays."""
+    if isinstance(value, dict):
+        return {key: _listed(item) for key, item in value.items()}
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 class Tables(RecordSource):
@@ -53,7 +69,7 @@ class Tables(RecordSource):
         super().__init__(files, wanted)
         self.defaults, self.as_python, self.partitions = defaults, as_python, partition_columns(files)
         self._stored: dict[str, pa.DataType] = {}  # the columns that are read as arrays, and their common types
-        self._raw: list[str] = []  # those that are read as Python values, whose types need not agree
+        self._raw: list[str] = []  # those that are read as Python values or by their forms, whose types need not agree
         self._cache, self._lease = ChunkCache(2 * WINDOW_BYTES), Lease()
         self.cost = 1e-4 if self.remote else self.cost
 
@@ -79,7 +95,7 @@ class Tables(RecordSource):
     def index_file(self, file: File, advance: Callable[[int], None]) -> Index:
         try:
             schema, chunks, more = self.survey(file, advance)
-            schema = pa.schema([(field.name, cells.plain(field.type)) for field in schema])
+            schema = pa.schema(map(_indexed, schema))
         except (pa.ArrowException, OSError, ValueError) as error:
             raise ValueError(f"{file}: {error}") from None
         if len(set(schema.names)) < len(schema):
@@ -121,15 +137,16 @@ class Tables(RecordSource):
         return schemas
 
     def _choose_names(self, schemas: dict[File, pa.Schema]) -> dict[str, str]:
-        """The columns to give, each with the file's column that it lies in, or with "" if it is a Python value."""
+        """The columns to give, each with the file's column that it lies in, or with "" if it is one of `_raw`."""
         fields = [field for schema in schemas.values() for field in schema]
         stored = list(dict.fromkeys(field.name for field in fields))
         python = stored if self.as_python is True else self.as_python or []
         require_known(python, stored, "as_python", "the files have")
+        formed = {field.name for field in fields if field.metadata}
         tops: dict[str, str] = {}
         for field in fields:
             inner = {".".join(leaf.path): field.name for leaf in cells.leaves(field.type, (field.name,))}
-            tops |= {field.name: ""} if field.name in python else inner
+            tops |= {field.name: ""} if field.name in python or field.name in formed else inner
         require_known([name for name in self.wanted if name != ROW], list(tops), "columns_list", "the files have")
         names = self.wanted or [name for name in tops if not name.startswith("__index_level_")]
         whole = [name for name in stored if not name.startswith("__index_level_")] if ROW in names else []
@@ -190,7 +207,9 @@ class Tables(RecordSource):
                     name: cells.cast(self._array(batch, number, name), kind) for name, kind in self._stored.items()
                 }
                 arrays |= {_RAW + name: self._array(batch, number, name) for name in self._raw}
-                yield pa.RecordBatch.from_pydict(arrays)
+                marks = {_RAW + field.name: field.metadata for field in batch.schema} if self._raw else {}
+                fields = [pa.field(name, array.type, metadata=marks.get(name)) for name, array in arrays.items()]
+                yield pa.RecordBatch.from_arrays(list(arrays.values()), schema=pa.schema(fields))
         except (pa.ArrowException, OSError) as error:
             raise ValueError(
                 f"the chunk at offset {self.catalog.indexes[number]['offsets'][chunk]} cannot be read: {error}"
@@ -249,15 +268,33 @@ class Tables(RecordSource):
         counts = [ends[1:] - ends[:-1] for ends in self.catalog.indexes.each("chunks").values()]
         return _Chunks(rows := np.concatenate(counts), ends_of(rows), ends_of(map(len, counts)))
 
-    def _python_column(self, name: str, pieces: list[pa.RecordBatch]) -> Column:
-        found = {
-            top: [value for piece in pieces for value in to_python(piece.column(_RAW + top))]
-            for top in (self._raw if name == ROW else [name])
-        }
+    def _raw_values(self, top: str, piece: pa.RecordBatch, as_python: bool) -> tuple[list[Any], bool]:
+        """A column's values with the defaults filled in, and whether they are `Plain`."""
+        array, form = piece.column(_RAW + top), forms.stored_form(piece.schema.field(_RAW + top))
+        if form is not None and not (as_python and forms.is_regular(form)):
+            found, is_plain = saved.to_values(array, form), forms.parts(form)[0] == "python"
+            found = list(map(_listed, found)) if as_python and not is_plain else found
+        elif as_python or array.null_count == len(array):
+            found, is_plain = to_python(array), True
+        else:
+            raise ValueError(f'`save` wrote the column "{top}" of other files, and not of this. Name it in as_python.')
         for key, default in sorted(self.defaults.items()):
-            if (place := self._raw_place(key)) and place[0] in found:
-                found[place[0]] = [plain.fill(value, place[1:], default) for value in found[place[0]]]
-        return [Plain(dict(zip(found, row)) if name == ROW else row[0]) for row in zip(*found.values())]
+            if (place := self._raw_place(key)) and place[0] == top:
+                found = [plain.fill(value, place[1:], default) for value in found]
+        return found, is_plain or as_python
+
+    def _raw_column(self, name: str, pieces: list[pa.RecordBatch]) -> Column:
+        column: list[Any] = []
+        for piece in pieces:
+            if name == ROW:
+                rows = zip(*(self._raw_values(top, piece, True)[0] for top in self._raw))
+                column += [Plain(dict(zip(self._raw, row))) for row in rows]
+            else:
+                found, is_plain = self._raw_values(
+                    name, piece, self.as_python is True or name in (self.as_python or ())
+                )
+                column += map(Plain if is_plain else saved.as_held, found)
+        return column
 
     def read_columns(self, records: np.ndarray, names: Sequence[str]) -> list[Column]:
         _, row_ends, chunk_ends = self._all_chunks
@@ -276,7 +313,7 @@ class Tables(RecordSource):
 
         def column(name: str) -> Column:
             if self.fields[name] is None:
-                return self._python_column(name, pieces)
+                return self._raw_column(name, pieces)
             return cells.to_column(batch, self.fields[name], name in self.defaults and not np.ndim(self.defaults[name]))
 
         return [columns.take(column(name), back) for name in names]

@@ -11,7 +11,7 @@ from feedline.blocks.columns import Column
 from feedline.blocks.fields import Field, filled
 from feedline.blocks.runs import ends_of
 from feedline.native import _records
-from feedline.ops.formats.output_base import Batches, Output, Totals
+from feedline.ops.formats.output_base import Batches, RecordOutput, Totals
 from feedline.ops.formats.record_source import require_known
 from feedline.ops.formats.spans import Advance, SpanSource, joined, walk
 from feedline.storage.index import Index
@@ -199,7 +199,7 @@ def encode_example(row: dict[str, np.ndarray]) -> bytes:
     return _records.frame_tfrecord(_message(1, b"".join(entries)))
 
 
-class TFRecordOutput(Output):
+class TFRecordOutput(RecordOutput):
     def form(self, name: str, value: np.ndarray) -> Any:
         return ("bytes", "floats", "integers")[_feature_kind(value) - 1]
 

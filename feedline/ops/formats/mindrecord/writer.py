@@ -22,7 +22,7 @@ from feedline.ops.formats.mindrecord.format import (
     locate_rows,
     set_names,
 )
-from feedline.ops.formats.output_base import Batches, Output, Row, Totals, size_of
+from feedline.ops.formats.output_base import Batches, RecordOutput, Row, Totals, size_of
 from feedline.storage.paths import Location
 from feedline.storage.reading import read_ranges
 
@@ -154,7 +154,7 @@ class MindFile:
                 database.executemany(insert, zip(*(column.tolist() for column in cells)))
 
 
-class MindOutput(Output):
+class MindOutput(RecordOutput):
     beside = (".db",)
     needs_all_rows = True  # each header lists all the files, and they share one page size
 
