@@ -14,7 +14,10 @@ _numbers = itertools.count()
 
 
 class Server:
-    """Moto behind a front that logs requests, and answers the next `failures` reads with an error."""
+    """Moto behind a front that logs requests, and answers the next `failures` reads with an error.
+
+    `fate` may say of each request that it is "refused", or "unanswered": carried out, but answered as if refused.
+    """
 
     def __init__(self):
         from moto.moto_server.werkzeug_app import create_backend_app
@@ -22,6 +25,7 @@ class Server:
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.requests, self.failures = [], 0
+        self.fate = lambda: None
         self._moto = create_backend_app("s3")
         self._http = make_server("127.0.0.1", 0, self._answer, threaded=True)
         self.address = f"127.0.0.1:{self._http.server_port}"
@@ -33,7 +37,12 @@ class Server:
             self.failures -= 1
             respond("503 Slow Down", [("Content-Type", "application/xml")])
             return [b"<Error><Code>SlowDown</Code><Message>Try again.</Message></Error>"]
-        return self._moto(request, respond)
+        if not (fate := self.fate()):
+            return self._moto(request, respond)
+        if fate == "unanswered":
+            b"".join(self._moto(request, lambda *head: None))
+        respond("403 Forbidden", [("Content-Type", "application/xml")])  # which no client tries again
+        return [b"<Error><Code>AccessDenied</Code><Message>Not now.</Message></Error>"]
 
     def close(self):
         self._http.shutdown()
@@ -65,6 +74,14 @@ class Bucket:
             self.upload(inner, f"{key}/{inner.name}")
         return self.uri(key)
 
+    def contents(self):
+        """The bytes of each object, by key."""
+        from moto.core import DEFAULT_ACCOUNT_ID
+        from moto.s3.models import s3_backends
+
+        objects = s3_backends[DEFAULT_ACCOUNT_ID]["aws"].get_bucket(self.name).keys
+        return {key: objects[key].value for key in objects if not key.endswith("/")}
+
     def reads(self):
         """The key and range of each read of an object so far."""
         prefix = f"/{self.name}/"
@@ -83,5 +100,5 @@ def s3_server():
 @pytest.fixture
 def bucket(s3_server):
     """A new, empty bucket."""
-    s3_server.failures = 0
+    s3_server.failures, s3_server.fate = 0, lambda: None
     return Bucket(s3_server)

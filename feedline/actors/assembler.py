@@ -87,3 +87,19 @@ class Assembler:
 
     def fill(self, out: np.ndarray, value: Value) -> None:
         deferred.write(value, out)
+
+
+def _finished(column: columns.Column) -> columns.Column:
+    return list(map(deferred.made, column)) if isinstance(column, list) else column
+
+
+class ColumnAssembler(Assembler):
+    """Gives all of a ticket's rows at once, as columns."""
+
+    whole_tickets = True
+
+    def rows(self, job: Job, blocks: Sequence[Block], meter: Meter) -> Iterator[Row]:
+        if len(block := joined(job, blocks, meter)):
+            yield [_finished(block.columns[name]) for name in self.names]
+        if block.error is not None:
+            raise Failed(block.error)

@@ -13,7 +13,7 @@ from feedline.actors.direct import RandomAccess
 from feedline.actors.executors.ray import cluster
 from feedline.actors.plan.planner import plan_to_look
 from feedline.actors.reader import Reader
-from feedline.api import previewing, saving
+from feedline.api import previewing
 from feedline.api.cache import DatasetCache
 from feedline.api.pipeline import Call, Pipeline, recorded
 from feedline.api.pipeline_json.writing import written
@@ -29,6 +29,7 @@ from feedline.common.checks import (
     Positive,
     Rule,
     as_names,
+    at_least,
     between,
     checked,
 )
@@ -559,13 +560,28 @@ class Dataset(Pipeline):
         file_type: Literal["mindrecord", "parquet", "tfrecord", "jsonl", "tar"] = "mindrecord",
         *,
         overwrite: bool = False,
+        resume: bool | Literal["force"] = False,
+        rows_per_file: Annotated[int, at_least(1)] | None = None,
+        file_size: Annotated[int, at_least(1)] | None = None,
+        progress: bool | None = None,
     ) -> list[str]:
         """Write one epoch to `num_files` files of consecutive rows, on the workers. Returns the files' paths.
 
+        In place of `num_files`, a file can end after `rows_per_file` rows or `file_size` bytes before compression.
         The files appear only when all are whole. Several MindRecord files get 0, 1, ... appended to `file_name`, and
         the others are named like `train-00000-of-00004.parquet`. On a cluster, every node must see the folder.
+
+        With `resume`, it carries on from where the same save was stopped, and refuses one whose pipeline or input has
+        changed since; "force" accepts changed code and file times. A long save tells its progress on stderr, and
+        `progress` makes that always or never.
         """
-        return saving.save(self, file_name, num_files, file_type, overwrite)
+        from feedline.api.saving.job import Save
+        from feedline.api.saving.ledger import Cut
+
+        if (rows_per_file or file_size) and num_files > 1:
+            raise ValueError("save: give either num_files, or rows_per_file and file_size.")
+        cut = Cut(0 if rows_per_file or file_size else num_files, rows_per_file, file_size)
+        return Save(self, file_name, file_type, cut, overwrite, resume).run(progress)
 
     @checked
     def to_json(self, filename: PathLike = "") -> str:

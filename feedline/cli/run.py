@@ -15,17 +15,25 @@ def add(commands: Any) -> None:
     parser.add_argument("--epochs", type=positive, help="how many epochs to read (default: 1)")
     parser.add_argument("--steps", type=positive, help="stop after this many rows or batches")
     parser.add_argument("--workers", type=positive, help="as config.set_num_parallel_workers")
-    parser.add_argument("--save", metavar="FILE", help="store one epoch: .parquet, .tfrecord, or else MindRecord")
+    parser.add_argument("--save", metavar="FILE", help="store one epoch, in the format of its ending or as MindRecord")
     parser.add_argument("--num-files", type=positive, help="with --save: how many files to write (default: 1)")
+    parser.add_argument("--rows-per-file", type=positive, help="with --save: end each file after this many rows")
+    parser.add_argument("--file-size", type=positive, help="with --save: end each file after this many bytes")
     parser.add_argument("--overwrite", action="store_true", help="with --save: replace files that exist")
+    parser.add_argument("--resume", action="store_true", help="with --save: carry on from where it was stopped")
     parser.set_defaults(run=run)
+
+
+def _save_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = "num_files", "rows_per_file", "file_size", "overwrite", "resume"
+    return {name: value for name in names if (value := getattr(arguments, name))}
 
 
 def _save(dataset: feedline.Dataset, arguments: argparse.Namespace) -> None:
     kind: Any = TYPE_OF_ENDING.get(split_ending(arguments.save.partition("?")[0])[1].lower(), "mindrecord")
     began = time.perf_counter()
     rows = dataset.take(arguments.steps) if arguments.steps else dataset
-    paths = rows.save(arguments.save, arguments.num_files or 1, kind, overwrite=arguments.overwrite)
+    paths = rows.save(arguments.save, file_type=kind, **_save_options(arguments))
     print(f"Saved in {time.perf_counter() - began:.1f} s:", *paths, sep="\n")
 
 
@@ -61,8 +69,8 @@ def _read(dataset: feedline.Dataset, epochs: int, limit: int | None) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.save is None and (arguments.num_files or arguments.overwrite):
-        raise ValueError("--num-files and --overwrite need --save.")
+    if arguments.save is None and (given := _save_options(arguments)):
+        raise ValueError(f"--{next(iter(given)).replace('_', '-')} and the like need --save.")
     if arguments.save is not None and arguments.epochs:
         raise ValueError("--save stores one epoch, so it cannot be combined with --epochs.")
     if arguments.workers:

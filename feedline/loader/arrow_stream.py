@@ -1,36 +1,14 @@
 """A dataset as an Arrow stream. A stream has one schema, so types follow from dtypes and ranks, never from shapes."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import pyarrow as pa
 
-from feedline.actors.assembler import Assembler, Failed, Row
-from feedline.actors.job import Job
+from feedline.actors.assembler import ColumnAssembler
 from feedline.actors.reader import Reader
-from feedline.actors.runner import joined
 from feedline.blocks.arrow import record_batch
-from feedline.blocks.block import Block
-from feedline.blocks.columns import Column
-from feedline.blocks.deferred import made
 from feedline.loader.loader import Loader, Origin
-from feedline.ops.meter import Meter
-
-
-def _finished(column: Column) -> Column:
-    return list(map(made, column)) if isinstance(column, list) else column
-
-
-class _ColumnAssembler(Assembler):
-    """Gives all of a ticket's rows at once, as columns."""
-
-    whole_tickets = True
-
-    def rows(self, job: Job, blocks: Sequence[Block], meter: Meter) -> Iterator[Row]:
-        if len(block := joined(job, blocks, meter)):
-            yield [_finished(block.columns[name]) for name in self.names]
-        if block.error is not None:
-            raise Failed(block.error)
 
 
 class _Capsule:
@@ -45,7 +23,7 @@ class ArrowStream(Loader):
     """One epoch as Arrow record batches."""
 
     def __init__(self, reader: Reader, origin: Origin) -> None:
-        reader.assembler = _ColumnAssembler(reader.names)
+        reader.assembler = ColumnAssembler(reader.names)
         super().__init__(reader, origin)
         self._progress.epochs_left = 1
 

@@ -20,6 +20,7 @@ from feedline.blocks.columns import Column
 from feedline.ops.context import Context
 from feedline.ops.positions import Checkpoint, Lap
 from feedline.ops.snapshot import Watch
+from feedline.storage.requests import concurrently
 
 
 class RunsIn(enum.Enum):
@@ -121,6 +122,10 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
         """Whether `identity` tells this source's rows from those of any other. If not, it cannot be cached."""
         return self.identity() is not None
 
+    def data_stamps(self, most: int | None) -> list[int]:
+        """Numbers that change with its data, where `identity` only samples that. It need look at only `most` rows."""
+        return []
+
     def functions(self) -> list[Any]:
         """The user's functions and objects that it calls."""
         return []
@@ -221,6 +226,11 @@ class Source(Op):
     def stamp(self, record: int) -> int:
         """64 bits that change with a record's data, where `identity` does not see that. A cache compares them."""
         return 0
+
+    def data_stamps(self, most: int | None) -> list[int]:
+        if type(self).stamp is Source.stamp:
+            return []
+        return concurrently(self.stamp, range(0, len(self), max(1, len(self) // most) if most else 1))
 
     def read_row(self, record: int) -> Sequence[Any]:
         """One value per column."""

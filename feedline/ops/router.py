@@ -183,6 +183,10 @@ class Router(Generic[OpT]):
         """The number of rows in each file, if the rows are those of a set of files, in order."""
         return None
 
+    def share_before(self, position: int) -> float | None:
+        """For a stream without input: about which share of its rows lies before a position, if it can tell."""
+        return None
+
     # Saving, restoring and letting go.
 
     def unread(self, lap: Lap, position: int) -> list[Unread]:

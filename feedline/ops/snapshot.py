@@ -111,7 +111,7 @@ class Snapshot:
     """A hash of each variable that some objects hold or that their code refers to, however indirectly.
 
     With `files`, a string or a path that names a file counts by the file's size and time too. `unhashable` names the
-    values, such as a connection, that do not show what they stand for. Both dicts are by variable.
+    values, such as a connection, that do not show what they stand for. The dicts are by variable.
     """
 
     def __init__(self, objects: list[Any], files: bool) -> None:
@@ -120,6 +120,7 @@ class Snapshot:
         with contextlib.suppress(OSError):
             self._path_starts = {"", ".", "..", *map(str.casefold, os.listdir() if files else ())}
         self.hashes: dict[bytes, bytes] = {}
+        self.names: dict[bytes, str] = {}
         self.unhashable: dict[bytes, str] = {}
         seen: dict[int, tuple[bytes, Any]] = {}  # holding a value keeps its id from being used again
         variables = [(b"", objects)]
@@ -135,11 +136,10 @@ class Snapshot:
                     if type(value) is not tuple:  # equal tuples may or may not be one object
                         seen[id(value)] = place, value
                     plain = [part for part in parts if type(part) is not _Variable]
-                    variables += [
-                        (hashlib.sha256(place + part.name.encode()).digest()[:16], part.value)
-                        for part in parts
-                        if type(part) is _Variable
-                    ]
+                    for part in parts:
+                        if type(part) is _Variable:
+                            self.names[inner := hashlib.sha256(place + part.name.encode()).digest()[:16]] = part.name
+                            variables.append((inner, part.value))
                     digest.update(b"%s(%d" % (type(value).__name__.encode(), len(plain)))
                     stack += reversed(plain)
             self.hashes[variable] = digest.digest()

@@ -42,7 +42,7 @@ def _xz_pieces(packed: BinaryIO, size: int) -> Iterator[bytes]:
 
 
 def unpacked(
-    file: File, codec: str, size: int = _STEP, advance: Callable[[int], None] = lambda count: None
+    file: File, codec: str, size: int = _STEP, advance: Callable[[int], Any] = lambda count: None
 ) -> Generator[bytes, None, None]:
     """A file's content in pieces of at most `size` bytes. It may hold several streams in a row, and "" is no codec.
 

@@ -1,7 +1,11 @@
+import contextlib
+import itertools
+import math
 import os
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -12,6 +16,7 @@ from support import check_contract, digests, numbers, rows, streamed, use
 
 import feedline as ds
 from feedline import vision
+from feedline.api.saving import journal
 from feedline.ops.formats import parquet
 from feedline.storage import staging
 
@@ -138,18 +143,6 @@ def test_an_interrupted_save_leaves_no_file(tmp_path, stop):
     assert [name[:11] for name in names_in(tmp_path)] == [".a.writing-"] * (stop == signal.SIGKILL)
 
 
-def test_a_failed_move_takes_back_the_earlier_ones(tmp_path, monkeypatch):
-    def move(source, target, real=staging._move):
-        if target.name == "a1":
-            raise OSError("no space")
-        real(source, target)
-
-    monkeypatch.setattr(staging, "_move", move)
-    with pytest.raises(OSError, match="no space"):
-        numbers(4).save(tmp_path / "a", 2)
-    assert not names_in(tmp_path)
-
-
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
@@ -170,7 +163,51 @@ def test_what_cannot_be_saved(tmp_path, build, cause):
     assert not names_in(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("limits", "counts"),
+    [
+        ({"rows_per_file": 4}, [4, 4, 2]),
+        ({"rows_per_file": 5}, [5, 5]),
+        ({"file_size": 10_000}, [5, 2, 2, 1]),  # rows of 0, 1000, 2000, ... bytes
+        ({"file_size": 10_000, "rows_per_file": 3}, [3, 3, 2, 2]),
+    ],
+)
+def test_files_end_by_count_or_by_size(tmp_path, limits, counts):
+    dataset = streamed(10).map(lambda x: np.full(1000 * x, x, np.uint8))
+    files = dataset.save(tmp_path / "a.parquet", file_type="parquet", **limits)
+    assert [pq.read_metadata(file).num_rows for file in files] == counts
+    assert names_in(tmp_path) == [f"a-{n:05}-of-{len(counts):05}.parquet" for n in range(len(counts))]
+    assert digests(ds.ParquetDataset(files, shuffle=False)) == digests(dataset)
+
+
+def test_finished_files_take_the_place_of_their_parts(tmp_path, monkeypatch):
+    """The source goes on only when the folder holds little more than the rows that it has given."""
+    monkeypatch.setattr(journal, "_SHORTEST_INTERVAL", 0)
+    monkeypatch.setattr(journal, "_TIME_SHARE", math.inf)
+    seen = []
+
+    def source():
+        for x in itertools.count():
+            if len(list(tmp_path.glob(".a.*/files/*"))) >= 12:
+                seen.extend([x, sum(size_or_zero(part) for part in tmp_path.glob(".a.*/scratch/*.part"))])
+                return
+            time.sleep(0.002)
+            yield np.random.default_rng(x).integers(0, 256, 10_000, np.uint8)
+
+    def size_or_zero(path):
+        with contextlib.suppress(FileNotFoundError):
+            return path.stat().st_size
+        return 0
+
+    ds.config.set_executor("inline")
+    ds.GeneratorDataset(source, ["x"]).save(tmp_path / "a", file_type="tfrecord", rows_per_file=20)
+    given, part_bytes = seen
+    assert part_bytes < (given - 40) * 10_000
+
+
 def test_wrong_arguments(tmp_path):
+    with pytest.raises(ValueError, match="either num_files"):
+        numbers(3).save(tmp_path / "a", 2, rows_per_file=1)
     for arguments in [(tmp_path / "a", 0), (tmp_path / "a", 1, "csv"), (tmp_path / "a.parquet",), (tmp_path,)]:
         with pytest.raises(ValueError, match="save"):
             numbers(3).save(*arguments)
@@ -178,7 +215,7 @@ def test_wrong_arguments(tmp_path):
 
 @every_format
 def test_object_store(bucket, kind, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(staging, "_LARGEST_MOVE", 20_000)
+    monkeypatch.setattr(staging, "_LARGEST_COPY", 20_000)
     ds.config.set_executor("inline")
     files = numbers(300).save(bucket.uri("out/a"), 2, kind)
     before = len(bucket.reads())

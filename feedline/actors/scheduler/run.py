@@ -19,6 +19,7 @@ from feedline.actors.plan.placement import Stage
 from feedline.actors.plan.plan import Plan
 from feedline.actors.recovery import StallTimer
 from feedline.actors.scheduler import watch
+from feedline.actors.scheduler.extent import extent
 from feedline.actors.scheduler.helper import Helper
 from feedline.actors.scheduler.scheduler import Place, Scheduler
 from feedline.actors.scheduler.tickets import Task, Ticket
@@ -97,6 +98,16 @@ class Run:
     @property
     def bad_rows(self) -> dict[Any, BadRow]:
         return self._scheduler.reports.bad_rows.copy()
+
+    @property
+    def has_result(self) -> bool:
+        """Whether `take` would return or raise at once."""
+        return bool(self._scheduler.ready)
+
+    def extent(self, epoch: int, position: int) -> tuple[int | None, float | None]:
+        """An epoch's number of rows, if it is known yet, and about which share of them lies before a position."""
+        with self._lock:
+            return extent(self._scheduler.routing.root, Lap(epoch), position)
 
     def take(self, timeout: float | None = None) -> Ticket:
         """The next finished ticket. Raises the pipeline's error, or `TimeoutError` after `timeout` seconds."""

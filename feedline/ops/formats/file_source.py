@@ -158,6 +158,9 @@ class FileSource(Source):
     def stamp(self, record: int) -> int:
         return self.catalog.files[self.where_is(record)[0]].stamp
 
+    def data_stamps(self, most: int | None) -> list[int]:
+        return [file.stamp for file in self.catalog.files]
+
     def by_file(self, records: np.ndarray, read: Callable[[int, np.ndarray], T]) -> tuple[list[T], np.ndarray]:
         """Call `read(file number, rows within it)` per file, concurrently for a store.
 

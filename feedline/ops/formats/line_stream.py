@@ -24,6 +24,7 @@ from feedline.ops.formats.line_windows import FILE_SHIFT, ITEM, ROW_RECORD, Plac
 from feedline.ops.formats.lines import Lines
 from feedline.ops.ordering.samplers import Shuffle
 from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.router import Router
 from feedline.storage.paths import local_paths
 from feedline.storage.requests import in_background, round_trips
 
@@ -54,6 +55,9 @@ class LineStream(Stream):
         sizes = digest_of([[file.size for file in self.text.all_files]])
         return self.text.identity(), sizes, self.level.value, self.share is None
 
+    def data_stamps(self, most: int | None) -> list[int]:
+        return [file.stamp for file in self.text.all_files]
+
     def for_rank(self, rank: int) -> Self:
         return self.replace(share=self.share._replace(rank=rank % self.share.ranks)) if self.share else self
 
@@ -69,10 +73,25 @@ class LineStream(Stream):
         return f"{file}, {'item' if record & ITEM else 'line'} {number}"
 
     def noted(self, note: Any) -> None:
-        warn_once(f"{self.title}: {note}")
+        if isinstance(note, str):
+            warn_once(f"{self.title}: {note}")
 
     def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
         return _Reading(self, lap, position, extra)
+
+
+class _LineRouter(Router[LineStream], of=LineStream):
+    """Its op notes, for each window, about how many rows the lap will have."""
+
+    _expected = 0.0
+
+    def noted(self, note: Any) -> None:
+        if isinstance(note, float):
+            self._expected = note
+        super().noted(note)
+
+    def share_before(self, position: int) -> float | None:
+        return min(1.0, position / self._expected) if self._expected else None
 
 
 class _Reading(Cursor):
@@ -90,6 +109,8 @@ class _Reading(Cursor):
         self._ahead = after and in_background(lambda: self._windows.at(after))
         for warning in window.warnings:
             context.note(warning)
+        if window.share_read:
+            context.note((self._position - self._given + len(window.table)) / window.share_read)
 
     def _current(self, context: Context) -> Window:
         if self._window is None:
@@ -110,7 +131,7 @@ class _Reading(Cursor):
     def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
         with context.meter.span(context.node, self._op.name) as span:
             with round_trips():  # waiting for a window is no cost of the few rows that happen to come first in it
-                buffers, table, after, _ = self._current(context)
+                buffers, table, after, *_ = self._current(context)
             picked = table[self._given : self._given + rows]
             lines = np.empty(len(picked), object)
             lines[:] = [buffers[at][start:stop] for start, stop, _, at in picked.tolist()]

@@ -42,7 +42,8 @@ class _OpenFile:
     def __init__(self, text: Lines, number: int, size: int) -> None:
         self._number, self._size = number, size
         self._header, self._line_end = text.margins(file := text.all_files[number])
-        self.finder = text.finder(file, piece=min(size, _PIECE))
+        self.unread = np.array(file.size)  # of its stored bytes
+        self.finder = text.finder(file, self.unread.__isub__, min(size, _PIECE))
         self._found = iter(self.finder)
         self._pieces: list[bytes] = []
         self._offset = 0  # of the first piece
@@ -120,6 +121,7 @@ class Window(NamedTuple):
     table: np.ndarray
     after: Place | None  # None after the last
     warnings: list[str]
+    share_read: float  # of the lap's stored bytes, with this window's
 
 
 class Windows:
@@ -135,6 +137,7 @@ class Windows:
         self._lanes = min(_OPEN_FILES, len(self._order)) if self._mixes and level != Shuffle.INFILE else 1
         self._size = WINDOW // self._lanes if self._mixes else _STEP
         self._open: dict[int, _OpenFile] = {}
+        self._ends = ends_of(text.all_files[number].size for number in self._order.tolist())
 
     def _share(self, lane: list[int]) -> _Rows:
         number, taken = lane
@@ -161,4 +164,5 @@ class Windows:
             if getattr(finder.scanner, "hollow_rows", 0)
         ]
         after = Place(place.window + 1, begun, left) if left or begun < len(self._order) else None
-        return Window(buffers, table, after, warnings)
+        passed = self._ends[begun] - sum(file.unread for file in self._open.values())
+        return Window(buffers, table, after, warnings, float(passed / max(1, self._ends[-1])))

@@ -61,7 +61,7 @@ class Lines(FileSource):
     def syntax(self) -> Syntax:
         return Syntax(self.encoding, skip_blank=self.skip_blank)
 
-    def finder(self, file: File, advance: Callable[[int], None] = lambda count: None, piece: int = 0) -> RowFinder:
+    def finder(self, file: File, advance: Callable[[int], Any] = lambda count: None, piece: int = 0) -> RowFinder:
         return RowFinder(file, unpacked(file, codec_by_name(file.name), piece or _BLOCK, advance), self.syntax())
 
     def index_options(self) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from feedline.storage.paths import Location
-from feedline.storage.staging import filesystem_of, write_file
+from feedline.storage.staging import read_file, write_file
 
 
 class Parts:
@@ -30,10 +30,8 @@ class Parts:
         return part
 
     def _read(self, part: int) -> pa.RecordBatch:
-        filesystem, path = filesystem_of(self.place(part))
-        with filesystem.open_input_stream(path) as file:
-            options = pa.ipc.IpcReadOptions(use_threads=False)
-            return pa.ipc.open_stream(file.read_buffer(), options=options).read_next_batch()
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        return pa.ipc.open_stream(read_file(self.place(part)), options=options).read_next_batch()
 
     def rows(self, runs: Sequence[Sequence[int]]) -> Iterator[pa.RecordBatch]:
         held = None

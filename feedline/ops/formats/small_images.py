@@ -52,6 +52,9 @@ class SmallImages(Arrays):
     def stamp(self, record: int) -> int:
         return derive(0, *(file.stamp for file, _ in self.counts))
 
+    def data_stamps(self, most: int | None) -> list[int]:
+        return [self.stamp(0)]
+
     def files(self) -> np.ndarray:
         return np.array([count for _, count in self.counts])
 

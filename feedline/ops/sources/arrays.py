@@ -52,6 +52,13 @@ class Arrays(Source):
     def stamp(self, record: int) -> int:
         return values.checksum([columns.row(column, record) for column in self.data.values()])
 
+    def data_stamps(self, most: int | None) -> list[int]:
+        step = max(1, len(self) // most) if most else 1
+        return [
+            values.checksum(column[::step] if isinstance(column, list) else [column[::step]])
+            for column in self.data.values()
+        ]
+
     def read_block(self, records: np.ndarray) -> Sequence[Column]:
         return [columns.take(column, records) for column in self.data.values()]
 

@@ -1,5 +1,6 @@
 """`FileWriter` and `FileReader`: MindRecord files outside a pipeline."""
 
+import contextlib
 import itertools
 import os
 import tempfile
@@ -24,7 +25,7 @@ from feedline.ops.formats.mindrecord.source import MindRecords, find_set, whole_
 from feedline.ops.formats.mindrecord.writer import MindFile, indexable, new_header, require_fit
 from feedline.storage.paths import Location, Paths, find_file, locate
 from feedline.storage.requests import concurrently
-from feedline.storage.staging import Staging, deliver, require_free
+from feedline.storage.staging import Staged, Staging, deliver, require_free
 
 _WORDS = Rule(lambda size: size % 4 == 0, "be a multiple of 4")
 _ROWS_AT_ONCE = 64
@@ -110,8 +111,8 @@ class FileWriter:
         self._configure("set_page_size", page_size=page_size)
 
     def _stage(self) -> None:
-        self._staging = Staging(self._target)
-        self._scratch = tempfile.TemporaryDirectory(dir=None if self._target.store else self._staging.folder.path)
+        self._staging = Staging.create(self._target)
+        self._scratch = tempfile.TemporaryDirectory(dir=None if self._target.store else self._staging.scratch.path)
         self._clean = weakref.finalize(self, _clean, os.getpid(), self._scratch, self._staging)
 
     def _started(self, method: str) -> list[MindFile]:
@@ -152,15 +153,16 @@ class FileWriter:
 
     def commit(self) -> None:
         """Finish the files and their `.db` indexes, and put them in place."""
-        files, moves = self._started("commit"), []
+        files, staged = self._started("commit"), []
         require_free("commit", self._places(), self._overwrite)
         for file, name in zip(files, self._names):
             file.finish(index := os.path.join(self._scratch.name, name + ".db"))
             for path in (index, file.path):
                 if os.path.dirname(path) == self._scratch.name:
-                    deliver(path, self._staging.folder / os.path.basename(path))
-                    moves.append((os.path.basename(path),) * 2)
-        self._staging.publish(moves)
+                    staged.append(Staged(base := os.path.basename(path), base, os.path.getsize(path)))
+                    deliver(path, self._staging.files / base)
+        places = [self._target.parent / file.name for file in staged]
+        self._staging.publish(staged, [place for place in places if place.file()])
         self._committed = True
         self._clean()
 
@@ -168,7 +170,8 @@ class FileWriter:
 def _clean(owner: int, scratch: tempfile.TemporaryDirectory, staging: Staging) -> None:
     if os.getpid() == owner:
         scratch.cleanup()
-        staging.remove()
+        with contextlib.suppress(OSError):
+            staging.remove()
 
 
 class FileReader:

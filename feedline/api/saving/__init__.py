@@ -1,0 +1,13 @@
+"""`save`: one run encodes the rows into parts, and a second writes each file as soon as all its parts exist.
+
+| Module | Job |
+|---|---|
+| `job` | Drives the two runs, and publishes the files |
+| `ledger` | Which rows lie in which part, and where the files end |
+| `writers` | The second run |
+| `journal` | What is stored so that a save can resume |
+| `provenance` | What the rows depend on, so that it resumes only as the same save |
+| `report` | What the user sees meanwhile and at the end |
+
+They load pyarrow, so `Dataset.save` imports them when it is called.
+"""

@@ -1,0 +1,289 @@
+"""One save, from its arguments to its published files."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from feedline.actors.assembler import ColumnAssembler
+from feedline.actors.reader import Reader
+from feedline.api.pipeline import Pipeline
+from feedline.api.saving import provenance
+from feedline.api.saving.journal import Journal
+from feedline.api.saving.ledger import Cut, Ledger
+from feedline.api.saving.report import Report
+from feedline.api.saving.writers import Writers
+from feedline.common.checks import PathLike
+from feedline.common.errors import warn_once
+from feedline.ops.base import View
+from feedline.ops.formats.encoding import Encode
+from feedline.ops.formats.output_base import TYPE_OF_ENDING, split_ending
+from feedline.ops.formats.outputs import OUTPUTS
+from feedline.ops.formats.parts import Parts
+from feedline.ops.positions import ENDLESS
+from feedline.storage.paths import Location, locate
+from feedline.storage.requests import concurrently
+from feedline.storage.staging import Staged, Staging, delete, require_free, sizes_in, write_file
+
+log = logging.getLogger("feedline")
+
+Resume = bool | Literal["force"]
+
+_WORTH_WORKERS = 300 << 20  # the bytes that take about a second to write
+
+
+def _require_end(dataset: Pipeline) -> None:
+    total, ops = None if dataset._streamed() else dataset._count(), dataset._ops()
+    endless = any(op.passes == math.inf for op in ops) and not any(isinstance(op, View) and op.ends_early for op in ops)
+    if total == ENDLESS or (total is None and endless):
+        raise RuntimeError("save: this dataset repeats without end.")
+
+
+class Save:
+    """Keeps one invariant: the latest journal names only parts and files that are whole and have not been deleted."""
+
+    def __init__(
+        self, dataset: Pipeline, file_name: PathLike, file_type: str, cut: Cut, overwrite: bool, resume: Resume
+    ) -> None:
+        self._target = target = locate(file_name)
+        if (implied := TYPE_OF_ENDING.get(split_ending(target.name)[1].lower(), file_type)) != file_type:
+            raise ValueError(f'save: {target.name} would hold {file_type}. Pass file_type="{implied}".')
+        self._dataset, self._output = dataset, OUTPUTS[file_type].for_name(target.name)
+        self._cut, self._overwrite, self._resume = cut, overwrite, resume
+        self._arguments = dict(zip(("file_type", "num_files", "rows_per_file", "file_size"), (file_type, *cut)))
+        self._bad_rows_file = target.parent / f".{target.name}.bad-rows.jsonl"
+        self._ledger = Ledger()
+        self._writers: Writers | None = None
+        self._knows_own_variables = False
+
+    def run(self, shown: bool | None) -> list[Any]:
+        """Returns the files' paths."""
+        _require_end(self._dataset)
+        left = Staging.left_behind(self._target)
+        if left and not self._resume:
+            log.warning("save: %s is from an unfinished save. Delete it, or pass resume=True.", left[0].folder)
+        earlier = list(map(Journal, left)) if self._resume else []
+        usable = [journal for journal in earlier if journal.load() and journal.entry["name"] == self._target.name]
+        if usable:
+            self._carry_on(usable)
+        else:
+            self._old_files(self._names(self._cut.files or 1), [])
+            self._open(Journal(Staging.create(self._target)))
+        try:
+            with Report(self._target.name, self._ledger.rows, shown) as report:
+                self._stage_files(report)
+            files = self._publish()
+        except BaseException as error:
+            self._leave(error)
+            raise
+        self._tidy([one.staging for one in earlier if one is not self._journal and (one in usable or not one.entry)])
+        names, ledger = self._names(len(self._ledger.ends)), self._ledger
+        report.summarize(ledger.rows, len(names), sum(file.size for file in files), len(self._journal.bad_rows))
+        return [(self._target.parent / name).as_given() for name in names]
+
+    # Names.
+
+    def _names(self, count: int) -> list[str]:
+        return self._output.names(self._target.name, count)
+
+    def _old_files(self, names: list[str], ours: list[Staged]) -> list[Location]:
+        """The files that the new ones replace. Refuses them without `overwrite`, but for copies of `ours`."""
+        parent, output = self._target.parent, self._output
+        new = {name + ending for name in names for ending in ("", *output.beside)}
+        present = parent.walk(recursive=False) if parent.is_folder() else []
+        old = [file for file in present if file.name in new or output.is_earlier(self._target.name, file.name)]
+        copies = {(file.name, file.size) for file in ours}
+        require_free("save", [file for file in old if (file.name, file.size) not in copies], self._overwrite)
+        require_free("save", [parent / names[0]], overwrite=True)
+        return list(old)
+
+    # Starting.
+
+    def _open(self, journal: Journal) -> None:
+        self._journal, self._staging, self._parts = journal, journal.staging, Parts(journal.staging.scratch)
+        self._ledger = Ledger(**journal.entry.get("ledger", {}))
+
+    def _new_reader(self) -> Reader:
+        reader = Pipeline(Encode(self._output, self._parts), [self._dataset])._reader(Reader)
+        reader.assembler = ColumnAssembler(reader.names)
+        return reader
+
+    def _carry_on(self, journals: list[Journal]) -> None:
+        """Take up the earlier save that came furthest, of those that are this one."""
+        refusals = []
+        for journal in sorted(journals, key=lambda one: -one.entry["ledger"]["rows"]):
+            self._open(journal)
+            self._reader = self._new_reader()
+            if not (refusal := self._why_not_resume()):
+                break
+            refusals.append(f"save: the unfinished save in {journal.staging.folder} cannot resume: {refusal}")
+        else:
+            raise ValueError(refusals[0])
+        self._knows_own_variables = True
+        if not self._ledger.is_final:
+            self._reader.seek(journal.entry["state"])
+        if not self._is_staged:
+            self._old_files(self._names(self._cut.files or 1), [])
+        if not journal.entry["provenance"]["is_thorough"]:
+            warn_once(f"save: {self._target} was begun without resume=True, so only a sample of its input is checked.")
+
+    def _why_not_resume(self) -> str:
+        entry, plan = self._journal.entry, self._reader.plan
+        whole = f" All its files are whole, in {self._staging.files} or in place." * self._is_staged
+        afresh = f"{whole} To start afresh, delete that folder."
+        for name, value in entry["arguments"].items():
+            if self._arguments[name] != value:
+                return f"it had {name}={value or None!r}.{afresh}"
+        if missing := self._missing_file():
+            return f"{missing} is missing or has another size. To start afresh, delete that folder."
+        recorded, is_forced = entry["provenance"], self._resume == "force"
+        if is_forced and self._ledger.is_final:
+            return ""
+        now = provenance.provenance(plan, recorded["is_thorough"])
+        if change := provenance.change_of_ops(recorded, now, plan):
+            return f"{change}.{afresh}"
+        if plan.settings.seed not in (None, entry["state"]["seed"]):
+            return f"it had the seed {entry['state']['seed']}.{afresh}"
+        if (change := provenance.change_of_rows(recorded, now, plan)) and not is_forced:
+            return f'{change}.{afresh} If the rows that it has are still right, pass resume="force".'
+        if change:
+            entry["provenance"] = now
+            entry["state"].pop("code", None)
+        return ""
+
+    def _missing_file(self) -> str:
+        """The first file or part that the journal counts on, and that is not there."""
+        staged, parts = sizes_in(self._staging.files), sizes_in(self._staging.scratch)
+        if self._is_staged:  # some may have been moved
+            placed = sizes_in(self._target.parent)
+            staged = {file.staged: placed.get(file.name) for file in self._files()} | staged
+        files = (name for sizes in self._ledger.written for name, size in sizes.items() if staged.get(name) != size)
+        needed = () if self._is_staged else (self._parts.place(run[1]).name for run in self._ledger.runs)
+        return next(files, "") or next((name for name in needed if name not in parts), "")
+
+    # Working.
+
+    @property
+    def _is_staged(self) -> bool:
+        return self._ledger.is_final and len(self._ledger.written) == len(self._ledger.ends)
+
+    def _stage_files(self, report: Report) -> None:
+        ledger, journal = self._ledger, self._journal
+        if not journal.entry:
+            self._reader = self._new_reader()
+            recorded = provenance.provenance(self._reader.plan, is_thorough=bool(self._resume))
+            journal.entry = {"name": self._target.name, "arguments": self._arguments, "provenance": recorded}
+        for _ in () if ledger.is_final else self._encode(report):
+            self._order_files()
+            self._collect_files(wait=False)
+        report.turn_to_files(len(ledger.written), len(ledger.ends))
+        self._order_files()
+        while not self._is_staged:
+            report.advance(self._collect_files(wait=True))
+        self._close_runs()
+
+    def _encode(self, report: Report) -> Iterator[None]:
+        """Stops after each block of rows."""
+        ledger, reader = self._ledger, self._reader
+        reader.work_up_to(epoch := reader.epoch)
+        # A state that was taken after the last row may stand at the next epoch.
+        is_at_end = ledger.rows and not reader.position
+        while not is_at_end and (block := reader.next_row()) is not None:
+            places, forms = block
+            ledger.add(places, forms, self._output, self._cut)
+            total, report.progress.fraction = reader.start().extent(epoch, reader.position)
+            if total is not None:
+                ledger.expect(total, self._cut)
+            report.progress.total = total
+            report.advance(len(places))
+            yield
+        ledger.finish(self._cut)
+        reader.close()
+
+    def _order_files(self) -> None:
+        ledger, output, name = self._ledger, self._output, self._target.name
+        ordered = len(ledger.written) + (self._writers.unfinished if self._writers else 0)
+        if ordered == ledger.encoded_files or (output.needs_all_rows and not ledger.is_final):
+            return
+        if self._writers is None:
+            plan = self._reader.plan
+            is_heavy = any(stage.remote for stage in plan.stages) or ledger.nbytes > _WORTH_WORKERS
+            self._writers = Writers(output, self._staging, plan.settings, is_heavy)
+        names = self._names(len(ledger.ends)) if self._cut.files or output.needs_all_rows else []
+        for number in range(ordered, ledger.encoded_files):
+            staged = names[number] if names else f"{number:05}-{name}"
+            self._writers.add(ledger.order(number, staged, names if output.needs_all_rows else []))
+
+    def _collect_files(self, wait: bool) -> int:
+        """Returns how many files have been finished since the last call."""
+        before = len(self._ledger.written)
+        for sizes in self._writers.finished(wait) if self._writers else ():
+            self._ledger.written.append(sizes)
+        if self._journal.is_due or self._is_staged:
+            self._record()
+        return len(self._ledger.written) - before
+
+    def _record(self) -> None:
+        """Write the journal, and then delete the parts that it names no more."""
+        ledger, journal, reader = self._ledger, self._journal, self._reader
+        if not self._knows_own_variables:
+            provenance.drop_own_variables(journal.entry["provenance"], reader.plan, ("values", "files"))
+            self._knows_own_variables = True
+        journal.add_bad_rows(reader.bad_rows)
+        spent = ledger.drop_written_runs()
+        state = journal.entry.get("state") if ledger.is_final else None
+        journal.write(state=state or reader.state(), ledger=vars(ledger))
+        if not self._is_staged:  # else they go with their folder
+            concurrently(delete, [self._parts.place(part) for part in spent])
+
+    # Ending.
+
+    def _files(self) -> list[Staged]:
+        endings = ("", *self._output.beside)
+        return [
+            Staged(staged, name + ending, size)
+            for name, sizes in zip(self._names(len(self._ledger.ends)), self._ledger.written)
+            for ending, (staged, size) in zip(endings, sizes.items())
+        ]
+
+    def _publish(self) -> list[Staged]:
+        files, staging, journal = self._files(), self._staging, self._journal
+        staging.has_only_copy = True
+        old = self._old_files(self._names(len(self._ledger.ends)), files if self._resume else [])
+        if journal.bad_rows:
+            write_file(self._bad_rows_file, journal.bad_rows_text())
+            log.warning("save: %d rows were bad. %s lists them.", len(journal.bad_rows), self._bad_rows_file)
+        elif old:
+            delete(self._bad_rows_file)
+        staging.publish(files, old)
+        return files
+
+    def _close_runs(self) -> None:
+        for run in filter(None, (self._writers, getattr(self, "_reader", None))):
+            run.close()
+
+    def _leave(self, error: BaseException) -> None:
+        """After a failure: keep what a later run can use, if there is to be one, and say where the data is."""
+        self._close_runs()
+        folder, ledger = self._staging.folder, self._ledger
+        if self._staging.has_only_copy or (self._resume and ledger.rows):
+            if not self._staging.has_only_copy and (ledger.is_final or ledger.rows == self._reader.position):
+                with contextlib.suppress(OSError):
+                    provenance.drop_own_variables(self._journal.entry["provenance"], self._reader.plan, ("values",))
+                    self._record()
+            note = f"save: the work so far is in {folder}. Run it again with resume=True to finish."
+        else:
+            self._tidy([])
+            note = ""
+        if self._overwrite and not self._staging.has_only_copy:
+            note = f"{note or 'save:'} What was in {self._target.parent} is unchanged."
+        if note:
+            error.add_note(note)
+
+    def _tidy(self, others: list[Staging]) -> None:
+        for staging in [*others, self._staging]:
+            try:
+                staging.remove()
+            except OSError as error:
+                log.warning("save: %s could not be removed, and can be deleted: %s", staging.folder, error)
