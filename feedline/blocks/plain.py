@@ -4,6 +4,10 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+ARRAY_KINDS = {bool: "bool", int: "int64", float: "float64", str: "string"}  # of the arrays that Python's scalars make
+
 
 class Plain:
     """Nested lists, dicts, scalars and None, as one value of a row. A batch of them is a list.
@@ -40,6 +44,16 @@ class Plain:
 
     def __repr__(self) -> str:
         return f"Plain({self.get()!r})"
+
+
+def as_array(item: Any) -> np.ndarray | None:
+    """The array whose `tolist` is exactly this, if there is one: not for [1, 2.5], [1, None] or [[1], [2, 3]]."""
+    try:
+        grid = np.array(item, object)
+        (kind,) = map(ARRAY_KINDS.get, set(map(type, grid.flat)) or {float})
+        return None if kind is None else grid if kind == "string" else grid.astype(kind)
+    except (ValueError, OverflowError, RuntimeError):
+        return None
 
 
 def under(value: Any, path: Sequence[str], default: Any = None) -> Any:

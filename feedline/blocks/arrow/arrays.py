@@ -19,6 +19,7 @@ _NUMBERS = {
 }
 # The Arrow type of each `values.kind` that has one.
 _TYPES = {"bool": pa.bool_()} | {str(kind): arrow for arrow, kind in (_NUMBERS | TEXT).items()}
+_MOST_AXES = 64  # NumPy's limit
 
 
 class Layout(Enum):
@@ -72,6 +73,8 @@ def by_rank(column: Column, kind: str, rank: int | None, uint8_as_binary: bool =
 
 def parquet_type(kind: str, rank: int | None) -> pa.DataType:
     """The type that `by_rank` gives with `uint8_as_binary`."""
+    if not 0 <= (rank or 0) <= _MOST_AXES or not (kind in _TYPES or kind.startswith(("datetime64[", "timedelta64["))):
+        raise ValueError(f"there is no array of {kind} with {rank} axes")
     sample = np.zeros([1] * (rank or 0), EMPTY_TEXT.get(kind, kind))
     return by_rank([sample], kind, rank, True).type
 

@@ -2,11 +2,13 @@
 
 | Form | The values |
 |---|---|
-| `{"type": "int32", "rank": 2}` | arrays; the rank is None if it varies, and `"scalar": true` means NumPy's scalars |
+| `{"type": "int32", "rank": 2}` | arrays; the rank is None if it varies |
+| the same with `"scalar": true`, or `"nulls": true` | NumPy's scalars; a column of arrays that may also have None |
 | `"bool"`, `"int"`, `"float"`, `"str"`, `"bytes"` | Python's own |
 | `"decimal(2)"`, `"timestamp[us]"` and Arrow's other times | `Decimal` with two places, `datetime` and its kin |
 | `{"list": form}`, `{"tuple": form}` | sequences |
 | `{"dict": [[key, form], ...]}` | dicts with just these keys, in this order |
+| `{"uneven": {"list": "int"}}` | arrays, beside lists of their type and depth that make no array |
 | `"none"` | None, which every other form but an array of times allows too |
 | `"empty"` | float64 of the shape (0,), which is what a map's `[]` becomes |
 | `"json"`, `"json+arrays"` | anything, as `tagged.py` writes it |
@@ -28,6 +30,7 @@ from feedline.blocks import values
 from feedline.blocks.arrow import tagged
 from feedline.blocks.arrow.arrays import parquet_type
 from feedline.blocks.arrow.scalars import TIMES, time_scalar, time_type
+from feedline.blocks.plain import ARRAY_KINDS
 
 Form = Any
 
@@ -43,6 +46,7 @@ _TYPES = {
     "empty": pa.large_list(pa.float64()),
 } | dict.fromkeys(JSON_FORMS, pa.json_())
 _DEEPEST, _MOST_KEYS, _MOST_DIGITS = 16, 1000, 38  # beyond these, a value is stored as JSON
+SCALARS: dict[str, Form] = {kind: scalar.__name__ for scalar, kind in ARRAY_KINDS.items()}  # "int64" gives "int"
 ITEM = 8  # the bytes that a size counts for each number, string, array and list
 
 
@@ -58,14 +62,11 @@ def is_time(form: Form) -> bool:
 
 def is_regular(form: Form) -> bool:
     """Whether it is of arrays whose Arrow type says all."""
-    return parts(form)[0] == "array" and form["rank"] is not None and not is_time(form)
+    return parts(form)[0] == "array" and form["rank"] is not None and not is_time(form) and "nulls" not in form
 
 
 def _utf8_size(text: str) -> int:
-    try:
-        return len(text) if text.isascii() else len(text.encode())
-    except UnicodeEncodeError:
-        raise ValueError("a string with a lone surrogate, which UTF-8 cannot store") from None
+    return len(text) if text.isascii() else len(text.encode())
 
 
 def _array_form(array: np.ndarray, in_list: bool) -> tuple[Form, int]:
@@ -97,7 +98,7 @@ def form_of(value: Any, depth: int = 0, in_list: bool = False) -> tuple[Form, in
         inner, total = "none", ITEM
         for item in value:
             form, size = form_of(item, depth + 1, True)
-            inner, total = inner if form == inner else merged(inner, form), total + size
+            inner, total = inner if form == inner else merged(inner, form, exact=True), total + size
         return {kind.__name__: inner}, total
     if isinstance(value, dict) and 0 < len(value) <= _MOST_KEYS and depth < _DEEPEST:
         fields, total = [], 0
@@ -126,38 +127,65 @@ def _has_arrays(form: Form) -> bool:
     what, inner = parts(form)
     if what == "dict":
         return any(_has_arrays(field) for _, field in inner)
-    return what in ("empty", "json+arrays") or (what == "array" and "scalar" not in form)
+    return what in ("empty", "uneven", "json+arrays") or (what == "array" and "scalar" not in form)
+
+
+def _as_lists(form: Form) -> Form | None:
+    """The form of some arrays as nested lists, if Python's scalars have their type."""
+    what, inner = parts(form)
+    if what != "array" or not form["rank"]:
+        return inner if what == "uneven" else None
+    if (lists := SCALARS.get(form["type"])) is not None:
+        for _ in range(form["rank"]):
+            lists = {"list": lists}
+    return lists
+
+
+def _adapted(form: Form, other: Form) -> Form | None:
+    """The form of both, if the values of `form` can join those of `other` and stay equal to what they were."""
+    what, inner = parts(other)
+    if form == "empty":
+        if what in ("list", "uneven") or (what == "array" and other["rank"] != 0):
+            return other
+        return {what: merged(form, inner)} if what == "python" else None
+    given = _as_lists(form) if what == "uneven" and parts(form)[0] == "array" else form
+    if (lists := _as_lists(other)) and given and parts(given)[0] == "list" and merged(given, lists, True) == lists:
+        return {"uneven": lists}
+    return None
 
 
 def merged(form: Form, other: Form, exact: bool = False) -> Form:
-    """The narrowest form that covers two. Unless it is `exact`, an "empty" value takes the type of those beside it."""
+    """The narrowest form that covers two.
+
+    Unless it is `exact`, an "empty" value takes the type of those beside it, dicts take the first one's order of keys,
+    and arrays beside lists are stored as lists.
+    """
     if form == other:
         return form
     for one, two in ((form, other), (other, form)):
-        what, inner = parts(two)
         if one == "none" and not is_time(two):
             return two
-        if one == "empty" and not exact:
-            if what in ("list", "python"):
-                return two if what == "list" else {what: merged(one, inner)}
-            if what == "array" and two["rank"] != 0:
-                return two if two["rank"] == 1 else two | {"rank": None}
+        if not exact and (both := _adapted(one, two)):
+            return both
     (what, inner), (other_what, other_inner) = parts(form), parts(other)
     if what == other_what and what in ("list", "tuple", "python"):
         return {what: merged(inner, other_inner, exact)}
     if "python" in (what, other_what):
-        return merged(inner, other, exact) if what == "python" else merged(form, other_inner, exact)
-    if what == other_what == "dict" and [key for key, _ in inner] == [key for key, _ in other_inner]:
-        return {"dict": [[key, merged(one, two, exact)] for (key, one), (_, two) in zip(inner, other_inner)]}
-    if what == other_what == "array" and form | {"rank": None} == other | {"rank": None}:
-        return form | {"rank": None}
+        both = merged(inner, other, exact) if what == "python" else merged(form, other_inner, exact)
+        return both | {"nulls": True} if parts(both)[0] == "array" else both
+    if what == other_what == "dict":
+        fields, others = dict(inner), dict(other_inner)
+        if list(fields) == list(others) if exact else fields.keys() == others.keys():
+            return {"dict": [[key, merged(field, others[key], exact)] for key, field in inner]}
+    if what == other_what == "array" and (form["type"], "scalar" in form) == (other["type"], "scalar" in other):
+        return form | other | {"rank": form["rank"] if form["rank"] == other["rank"] else None}
     return "json+arrays" if _has_arrays(form) or _has_arrays(other) else "json"
 
 
 def arrow_type(form: Form) -> pa.DataType:
     what, inner = parts(form)
     match what:
-        case "python":
+        case "python" | "uneven":
             return arrow_type(inner)
         case "array":
             return parquet_type(form["type"], form["rank"])

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import json
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,10 +16,12 @@ from feedline.blocks.arrow.arrays import by_rank, split_rows, to_numpy
 from feedline.blocks.arrow.forms import ITEM, JSON_FORMS, Form, parts
 from feedline.blocks.columns import Column
 from feedline.blocks.fields import EMPTY_TEXT
-from feedline.blocks.plain import Plain
+from feedline.blocks.plain import Plain, as_array
+from feedline.blocks.ragged import Ragged
 from feedline.blocks.runs import ends_of
 
 _EMPTY = {"type": "float64", "rank": 1}
+_BLANKS = "blanks"  # only in a block's form of arrays: those without elements were "empty"
 
 
 class Saved(NamedTuple):
@@ -48,6 +49,8 @@ def to_array(items: list[Any], form: Form) -> pa.Array:
     match what:
         case "python":
             return to_array(items, inner)
+        case "uneven":
+            return to_array([item.tolist() if isinstance(item, np.ndarray) else item for item in items], inner)
         case "array":
             kind = inner["type"]
             rows = [tagged.checked(np.asanyarray(item)) for item in items]
@@ -97,6 +100,16 @@ def _is_native(form: Form) -> bool:
     return _is_native(inner) if what == "list" else inner is None and what not in (*JSON_FORMS, "empty")
 
 
+def _evened(lists: list[Any], form: Form) -> Any:
+    """Lists of a form as an array, if they make one."""
+    if (array := as_array(lists)) is None:
+        return lists
+    while parts(form)[0] == "list":
+        form = form["list"]
+    kind = next(kind for kind, scalar in forms.SCALARS.items() if scalar == form)
+    return values.shown(array, copy=False) if array.size else array.astype(EMPTY_TEXT.get(kind, kind))
+
+
 def to_values(array: pa.Array, form: Form) -> list[Any]:
     """The inverse of `to_array`. Arrays come as user code sees them."""
     what, inner = parts(_EMPTY if form == "empty" else form)
@@ -105,18 +118,28 @@ def to_values(array: pa.Array, form: Form) -> list[Any]:
     if _is_native(form):
         return array.to_pylist()
     if array.null_count and not forms.is_time(form):
-        present = iter(to_values(array.drop_null(), form))
+        present = iter(to_values(array.filter(array.is_valid()), form))  # `drop_null` fails if no JSON value is left
         return [next(present) if valid else None for valid in array.is_valid().to_pylist()]
     match what:
         case "array":
             rows = map(values.shown, _arrays(array, inner["type"], inner["rank"]))
+            if _BLANKS in inner:
+                return [row if row.size else np.empty(0) for row in rows]
             return [row[()] for row in rows] if "scalar" in inner else list(rows)
+        case "uneven":
+            return [_evened(lists, inner) for lists in to_values(array, inner)]
         case "list" | "tuple":
             return list(map(tuple if what == "tuple" else list, _cut(to_values(array.flatten(), inner), array)))
         case "dict":
             fields = [to_values(child, field) for child, (_, field) in zip(array.flatten(), inner)]
             return [dict(zip(array.type.names, row)) for row in zip(*fields)]
     return [tagged.loads(text, what != "json") for text in array.storage.to_pylist()]
+
+
+def converted(array: pa.Array, form: Form, wanted: Form) -> pa.Array:
+    """An array of one form in another that covers it."""
+    is_same = form == wanted or (parts(wanted)[0] == "array" and form == wanted | {_BLANKS: True})
+    return array if is_same else to_array(to_values(array, form), wanted)
 
 
 def as_held(value: Any) -> Any:
@@ -128,28 +151,23 @@ def as_held(value: Any) -> Any:
 
 def _whole(column: Column) -> Saved | None:
     """A column of numbers or text of one type and rank, without a look at each value. None for any other."""
-    if not isinstance(first := columns.row(column, 0), np.ndarray):
+    if (whole := Ragged.of(column)) is None:
         return None
-    if isinstance(column, np.ndarray):
-        counts = np.full(len(column), first.size)
-    elif set(map(type, column)) == {np.ndarray} and len(set(map(operator.attrgetter("dtype", "ndim"), column))) == 1:
-        counts = np.fromiter(map(operator.attrgetter("size"), column), np.int64, len(column))
-    else:
+    kind, counts = whole.kind, whole.counts
+    form: Form = {"type": kind, "rank": whole.rank}
+    texts = [json.dumps(form)]
+    if whole.rank == 1 and whole.empty_kinds == {"float64"}:
+        texts = np.array(['"empty"', *texts], object)[np.sign(counts)].tolist()
+        form, blank = form | {_BLANKS: True} if counts.any() else "empty", np.empty(0, whole.dtype)
+        column = [row if row.size else blank for row in column]
+    elif whole.empty_kinds - {kind}:
         return None
-    form, is_text = {"type": values.kind(first), "rank": first.ndim}, first.dtype == object
-    if first.dtype.kind not in "biufO" or first.itemsize > 8 or (form == _EMPTY and not counts.all()):
-        return None
-    if is_text and isinstance(column, list) and len(set(map(values.kind, column))) > 1:
-        return None
-    try:
-        array = by_rank(column, values.kind(first), first.ndim, True)
-    except UnicodeEncodeError:
-        return None
-    sizes = ITEM + counts * first.itemsize
-    if is_text:
-        flat = array if first.ndim == 0 else (array if first.ndim == 1 else array.field("data")).values
+    array = by_rank(column, kind, whole.rank, True)
+    sizes = ITEM + counts * (ITEM if kind in EMPTY_TEXT else whole.dtype.itemsize)
+    if kind in EMPTY_TEXT:
+        flat = array if whole.rank == 0 else (array if whole.rank == 1 else array.field("data")).values
         sizes += np.diff(ends_of(pc.binary_length(flat).to_numpy())[ends_of(counts)])
-    return Saved(array, form, [json.dumps(form)], sizes)
+    return Saved(array, form, texts, sizes)
 
 
 def to_saved(column: Column) -> Saved:

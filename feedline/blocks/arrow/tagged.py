@@ -19,9 +19,9 @@ from feedline.blocks import values
 from feedline.blocks.arrow.arrays import stored_time
 from feedline.blocks.arrow.scalars import TIMES, time_scalar, time_type
 from feedline.blocks.fields import EMPTY_TEXT
+from feedline.blocks.plain import ARRAY_KINDS, as_array
 
 TAG = "__feedline__"
-_DTYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
 _FROM_TEXT: dict[str, Any] = {"float": float, "bytes": base64.b64decode, "decimal": decimal.Decimal, "uuid": uuid.UUID}
 _dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
@@ -46,19 +46,9 @@ def _tag(kind: str, value: Any, **more: Any) -> dict[str, Any]:
     return {TAG: kind, **more, "value": value}
 
 
-def _implied(item: Any) -> np.ndarray | None:
-    """The array that a JSON value stands for, if it does."""
-    try:
-        grid = np.array(item, object)
-        (kind,) = map(_DTYPES.get, set(map(type, grid.flat)) or {float})
-        return None if kind is None else grid if kind == "string" else grid.astype(kind)
-    except (ValueError, OverflowError, RuntimeError):
-        return None
-
-
 def _array_item(array: np.ndarray, arrays: bool) -> Any:
     kind = values.kind(array)
-    is_implied = kind in _DTYPES.values() if array.size else (kind, array.shape) == ("float64", (0,))
+    is_implied = kind in ARRAY_KINDS.values() if array.size else (kind, array.shape) == ("float64", (0,))
     if arrays and is_implied and (kind != "float64" or np.isfinite(array).all()):
         return array.tolist()
     flat = (array.view(np.int64) if array.dtype.kind in "Mm" else array).ravel()
@@ -75,10 +65,10 @@ def _item(value: Any, arrays: bool = False) -> Any:
         return _tag("dict", [[_item(key), _item(item)] for key, item in value.items()])
     if kind is float and not math.isfinite(value):
         return _tag("float", "-" * (math.copysign(1, value) < 0) + str(abs(value)))
-    if value is None or kind is list or kind in _DTYPES:
+    if value is None or kind is list or kind in ARRAY_KINDS:
         if kind is list and not set(map(type, value)) <= {int, str}:
             value = list(map(_item, value))
-        return _tag("python", value) if arrays and _implied(value) is not None else value
+        return _tag("python", value) if arrays and as_array(value) is not None else value
     if kind is tuple:
         return _tag("tuple", _item(list(value)))
     if kind is bytes:
@@ -99,12 +89,14 @@ def dumps(value: Any, arrays: bool = False) -> str:
 def _array(flat: Any, kind: str, shape: list[int]) -> np.ndarray:
     if kind in EMPTY_TEXT:
         return np.array(flat, object if flat else EMPTY_TEXT[kind]).reshape(shape)
-    return checked(np.array(memoryview(flat) if kind == "uint8" else flat, kind).reshape(shape))
+    if np.dtype(kind).kind not in "biufMm":  # another, such as "S999999999", could ask for any amount of memory
+        raise TypeError(kind)
+    return np.array(memoryview(flat) if kind == "uint8" else flat, kind).reshape(shape)
 
 
 def _value(item: Any, arrays: bool = False) -> Any:
     if type(item) is not dict:
-        if arrays and (array := _implied(item)) is not None:
+        if arrays and (array := as_array(item)) is not None:
             return values.shown(array, copy=False)
         return list(map(_value, item)) if type(item) is list else item
     if TAG not in item:

@@ -12,6 +12,7 @@ import numpy as np
 
 from feedline.blocks import columns, values
 from feedline.blocks.columns import Column
+from feedline.storage import compression
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -24,12 +25,21 @@ TYPE_OF_ENDING = {
     ".parquet": "parquet",
     ".tfrecord": "tfrecord",
     ".tfrecords": "tfrecord",
+    ".tgz": "tar",
+} | {
+    ending + packed: kind
+    for ending, kind in ((".jsonl", "jsonl"), (".ndjson", "jsonl"), (".tar", "tar"))
+    for packed in ("", *compression.ENDINGS)
 }
+_OTHER_CODECS = (".br", ".lz4", ".lzma", ".snappy", ".zip", ".7z")
 
 
 def split_ending(name: str) -> tuple[str, str]:
-    """A file's stem, and the ending that stays behind its number."""
-    return os.path.splitext(name)
+    """A file's stem, and the ending that stays behind its number, such as ".parquet" or ".tar.gz"."""
+    stem, ending = os.path.splitext(name)
+    shorter, inner = os.path.splitext(stem)
+    is_double = ending.lower() in compression.ENDINGS and inner.lower() in (".json", ".jsonl", ".ndjson", ".tar")
+    return (shorter, inner + ending) if is_double else (stem, ending)
 
 
 class Totals(NamedTuple):
@@ -86,6 +96,20 @@ class Output:
         raise NotImplementedError
 
 
+class CompressedOutput(Output):
+    """A format whose files are compressed as a whole, if their name asks for it."""
+
+    def __init__(self, codec: str = "") -> None:
+        self.codec = codec
+
+    def for_name(self, name: str) -> Output:
+        if (ending := os.path.splitext(name)[1].lower()) in _OTHER_CODECS:
+            raise ValueError(
+                f"save: {name} would not be {ending[1:]}. End it in .gz, .zst, .bz2 or .xz to compress it."
+            )
+        return type(self)("GZIP" if ending == ".tgz" else compression.ENDINGS.get(ending, ""))
+
+
 class RecordOutput(Output):
     """A format that takes only arrays, and stores each row as a few runs of bytes. Implement `form` and `encoder`."""
 
@@ -125,6 +149,13 @@ def as_records(records: Sequence[Sequence[bytes]], forms: list[str]) -> Encoded:
     return Encoded(arrays, np.fromiter(map(size_of, records), np.int64, len(records)), forms)
 
 
+def bytes_of(array: "pa.Array") -> "pa.Buffer":
+    """The values of a `large_string` or `large_binary` array, one after the other, without a copy."""
+    _, offsets, data = array.buffers()
+    ends = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
+    return data[ends[0] : ends[-1]]
+
+
 def row_forms(by_column: dict[str, list[str]], count: int) -> list[str]:
     """`Encoded.forms` from each column's forms as JSON: one for each row, or one for all."""
     keys = list(map(json.dumps, by_column))
@@ -145,5 +176,7 @@ def in_column(name: str) -> Iterator[None]:
         yield
     except RecursionError:
         raise ValueError(f'the column "{name}" holds a value that is nested too deeply.') from None
+    except UnicodeEncodeError:
+        raise ValueError(f'the column "{name}" holds a lone surrogate, which UTF-8 cannot store.') from None
     except ValueError as error:
         raise ValueError(f'the column "{name}" holds {error}.') from None

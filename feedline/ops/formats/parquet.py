@@ -132,10 +132,7 @@ def _in_forms(batch: pa.RecordBatch, wanted: dict[str, Any]) -> pa.RecordBatch:
     """Some rows of a part in a file's forms, and their sizes."""
     *arrays, described, sizes = batch.columns
     staged = json.loads(described.dictionary[0].as_py())
-    found = {
-        name: array if form == wanted[name] else saved.to_array(saved.to_values(array, form), wanted[name])
-        for array, (name, form) in zip(arrays, staged.items())
-    }
+    found = {name: saved.converted(array, form, wanted[name]) for array, (name, form) in zip(arrays, staged.items())}
     return pa.RecordBatch.from_arrays([*map(found.get, wanted), sizes], [*wanted, ""])
 
 

@@ -16,6 +16,7 @@ from feedline.blocks.columns import Column
 from feedline.blocks.fields import Field, filled
 from feedline.blocks.plain import Plain
 from feedline.native import _records
+from feedline.ops.formats import shard_contents
 from feedline.ops.formats.record_source import PythonColumns, require_known
 from feedline.ops.formats.spans import Advance, SpanSource, joined
 from feedline.ops.formats.tar import Members
@@ -78,6 +79,7 @@ _PYTHON_DECODERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(("json", "jsn"), json.loads),
     "npy": _array,
 }
+DECODED = {*_DECODERS, *_PYTHON_DECODERS}
 
 
 def _python_value(extension: str, data: bytes) -> Any:
@@ -97,7 +99,10 @@ def member_value(extension: str, data: bytes) -> Any:
 
 
 class Shards(SpanSource):
-    """A row's span covers all its members. A column is named by the first of its extensions, as in "jpg;png"."""
+    """A row's span covers all its members. A column is named by the first of its extensions, as in "jpg;png".
+
+    Shards that `save` wrote name their columns themselves, as `shard_contents.py` describes.
+    """
 
     name = "WebDataset"
     scanner = staticmethod(_records.scan_tar)
@@ -107,6 +112,7 @@ class Shards(SpanSource):
     ) -> None:
         super().__init__(files, wanted)
         self.as_python = as_python
+        self._saved: shard_contents.Contents = {}  # `check` fills it in place, for all copies
         self.defaults: dict[str, Any] = {
             name: (Plain if self._is_python(name) else values.as_value)(value) for name, value in defaults.items()
         }
@@ -115,20 +121,27 @@ class Shards(SpanSource):
         return self.as_python is True or name in (self.as_python or ())
 
     def identity(self) -> Any:
-        return super().identity(), self.defaults, *filter(None, [self.as_python])
+        return super().identity(), self.defaults, *filter(None, [self.as_python, self._saved])
 
     def compression(self, file: File) -> str:
         named = "GZIP" if file.name.lower().endswith(".tgz") else codec_by_name(file.name)
         return codec_by_content(read_range(file, 0, min(10, file.size))) or named
 
+    def _contents(self, file: File, offset: int, size: int) -> str:
+        if size > shard_contents.LARGEST:
+            raise ValueError(f"the member {shard_contents.NAME} is damaged: it has {size:,} bytes.")
+        return shard_contents.dumps(shard_contents.loads(bytes(read_range(file, offset, size)))).decode()
+
     def scan(self, file: File, advance: Advance) -> Index:
         keys: list[str] = []
         extensions: dict[str, int] = {}
         in_row: set[str] = set()
-        found, kinds, firsts = [], array.array("i"), array.array("q")
+        found, kinds, firsts, contents = [], array.array("i"), array.array("q"), []
         for spans, names in (regular := Members(file, advance)):
             kept = []
             for number, name in enumerate(names):
+                if name == shard_contents.NAME:
+                    contents.append(self._contents(file, *spans[number].tolist()))
                 folder, slash, base = name.rpartition("/")
                 stem, _, extension = base.partition(".")
                 extension = extension.lower()
@@ -154,6 +167,7 @@ class Shards(SpanSource):
         index |= (
             {"_links": np.array([f"{len(regular.links):,} links, such as {regular.links[0]}"])} if regular.links else {}
         )
+        index |= {"_contents": np.array(list(dict.fromkeys(contents)))} if contents else {}
         return index | pack_texts("keys", keys) | {"extensions": np.array(list(extensions), str)}
 
     def check(self) -> None:
@@ -163,21 +177,30 @@ class Shards(SpanSource):
             log.warning("%s: left out %s, in %s. %s", self.title, links, files[number], advice)
         if not len(self):
             raise ValueError(f"{files[0]} has no members with names such as 0001.jpg.")
-        index = indexes[self.where_is(0)[0]]
-        first = index["extensions"][index["kinds"][: index["member_ends"][1]]].tolist()
+        if len(contents := indexes.each("_contents")) == len(files):
+            self._saved.update(shard_contents.common(text for texts in contents.values() for text in texts.tolist()))
+        first = list(self._saved) or self.first_extensions()
         present = dict.fromkeys(name for names in indexes.each("extensions").values() for name in names.tolist())
-        known = sorted({KEY, *self.defaults, *present})
-        if self.as_python:  # such a column is None where a row lacks it
+        known = sorted({KEY, *self.defaults, *present, *self._saved})
+        if self.as_python and not self._saved:  # such a column is None where a row lacks it
             first += list(present) if self.as_python is True else self.as_python
         for entry in self.wanted or dict.fromkeys([*first, *self.defaults]):
             name, options = entry.partition(";")[0], entry.lower().split(";")
-            if name not in known and not set(options) & set(known):
+            if entry in self._saved:
+                name, options = entry, list(filter(None, self._saved[entry]))
+            elif name not in known and not set(options) & set(known):
                 require_known([entry], known, "columns_list", "the files have")
+            else:
+                self._saved.pop(name, None)
             self.fields[name] = options
         require_known(list(self.defaults), self.columns(), "defaults", "the columns are")
         require_known(
             [] if isinstance(self.as_python, bool) else self.as_python, self.columns(), "as_python", "the columns are"
         )
+
+    def first_extensions(self) -> list[str]:
+        index = self.catalog.indexes[self.where_is(0)[0]]
+        return index["extensions"][index["kinds"][: index["member_ends"][1]]].tolist()
 
     def key(self, record: int) -> str:
         number, row = self.where_is(record)
@@ -206,20 +229,26 @@ class Shards(SpanSource):
         rows = list(map(self._members, numbers.tolist(), (records - self.catalog.ends[numbers]).tolist()))
         return [self._column(name, rows, data, places[:, 0]) for name in names]
 
-    def _python_cell(self, name: str, row: dict[str, Any], data: np.ndarray) -> Plain:
+    def _cell(self, name: str, row: dict[str, Any], data: np.ndarray) -> Any:
+        """The value of a column that is `as_python`, or that `save` wrote."""
+        saved = {} if self._is_python(name) else self._saved[name]
         if name == KEY:
             return Plain(row[KEY])
         if (extension := next((one for one in self.fields[name] if one in row), None)) is None:
+            if saved and "" not in saved and name not in self.defaults:
+                raise ValueError(f'the row has no member for "{name}", only {[key for key in row if key != KEY]}.')
             return self.defaults.get(name, Plain(None))
         start, size = row[extension]
+        if (holds := saved.get(extension, "python")) == "file":
+            return data[start : start + size]
         try:
-            return Plain(_python_value(extension, data[start : start + size].tobytes()))
+            return shard_contents.restored(_python_value(extension, data[start : start + size].tobytes()), holds)
         except Exception as error:
             raise ValueError(f'the member "{extension}" cannot be decoded: {error}.') from None
 
     def _column(self, name: str, rows: list[dict[str, Any]], data: np.ndarray, starts: np.ndarray) -> Column:
-        if self._is_python(name):
-            return [self._python_cell(name, row, data[start:]) for row, start in zip(rows, starts.tolist())]
+        if self._is_python(name) or (name in self._saved and name != KEY):
+            return [self._cell(name, row, data[start:]) for row, start in zip(rows, starts.tolist())]
         if name == KEY:
             return values.text([row[KEY] for row in rows])
         found = [next(filter(None, map(row.get, self.fields[name])), None) for row in rows]

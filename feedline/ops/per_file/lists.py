@@ -11,7 +11,7 @@ import numpy as np
 from feedline.blocks import columns
 from feedline.blocks.columns import Column
 from feedline.common.hashing import digest_of
-from feedline.ops.formats.webdataset import KEY, Shards, member_value
+from feedline.ops.formats.webdataset import Shards, member_value
 from feedline.ops.per_file.opening import open_at, open_stretch
 from feedline.storage import File, Location
 
@@ -181,7 +181,7 @@ class Members(FileList):
         return f".{extension}".endswith(self.endings)
 
     def columns(self) -> list[str]:
-        return [name for name in self.source.columns() if name != KEY and not self._is_wanted(name)]
+        return [name for name in self.source.first_extensions() if not self._is_wanted(name)]
 
     def row(self, number: int, names: Sequence[str]) -> dict[str, Any]:
         members, row = self.source.members(number), {}
