@@ -9,6 +9,7 @@ import ctypes
 import math
 import platform
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ _SMALLEST = 1 << 20
 _LARGEST = 256 << 20
 _spare: collections.deque[np.ndarray] = collections.deque(maxlen=8)
 
+# In a local worker, this gives bytes that the trainer's process can read without a copy, or None if it has no more.
+shared_room: Callable[[int], np.ndarray | None] | None = None
+
 
 def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Like `numpy.empty`. An array of 1 to 256 MiB returns its memory to a pool when it and all its views are gone."""
@@ -25,6 +29,8 @@ def empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     size = count * np.dtype(dtype).itemsize
     if not _SMALLEST <= size <= _LARGEST:
         return np.empty(shape, dtype)
+    if shared_room is not None and (room := shared_room(size)) is not None:
+        return room.view(dtype).reshape(shape)
     raw = _reused(size)
     # Every view of the result refers to `flat`, since the memoryview hides `raw` from NumPy.
     flat = np.frombuffer(raw.data, dtype, count, -raw.ctypes.data % 64)

@@ -84,11 +84,15 @@ class _Unpickler(pickle.Unpickler):
         return self.files.__getitem__ if found is _passed_file else found
 
 
+def _address(data: memoryview) -> int:
+    return np.frombuffer(data, np.uint8).ctypes.data
+
+
 class Packed:
     """A value that is ready to be written as `size` bytes. The `files` within it must be passed on beside those.
 
-    The bytes are the number of parts, the size of each, and the parts: a pickle, then each record batch as an Arrow
-    IPC stream and each large array as it is. `unpacked` copies none of those.
+    The bytes are the number of parts, the start and size of each, and the parts: a pickle, then each record batch as an
+    Arrow IPC stream and each large array as it is. `unpacked` copies none of those.
     """
 
     def __init__(self, value: Any) -> None:
@@ -100,24 +104,40 @@ class Packed:
             len(part) if isinstance(part, memoryview) else _write_batch(part, pa.MockOutputStream())
             for part in self._parts
         ]
-        self.size = aligned(8 + 8 * len(self._sizes)) + sum(map(aligned, self._sizes))
+        self._left: dict[int, int] = {}  # the address of each part that stays where it is, by its number
+        self.size = aligned(8 + 16 * len(self._sizes)) + sum(map(aligned, self._sizes))
+
+    def leave_in(self, memory: memoryview) -> list[memoryview]:
+        """Refer to the arrays that lie in `memory`, and do not write them. Returns those.
+
+        What `write` and `unpacked` get must then reach on to the end of `memory`.
+        """
+        start = _address(memory)
+        for number, part in enumerate(self._parts):
+            if number and isinstance(part, memoryview) and start <= (at := _address(part)) < start + len(memory):
+                self._left[number] = at
+                self.size -= aligned(len(part))
+        return [self._parts[number] for number in self._left]
 
     def write(self, out: memoryview) -> None:
-        count = len(self._sizes)
-        np.frombuffer(out, np.uint64, 1 + count)[:] = count, *self._sizes
-        for part, place in zip(self._parts, _parts_of(out)):
+        numbers, start = [len(self._parts)], aligned(8 + 16 * len(self._parts))
+        for number, (part, size) in enumerate(zip(self._parts, self._sizes)):
+            if number in self._left:
+                numbers += self._left[number] - _address(out), size
+                continue
             if isinstance(part, memoryview):
-                np.frombuffer(place, np.uint8)[:] = part  # NumPy drops the GIL
+                np.frombuffer(out, np.uint8, size, start)[:] = part  # NumPy drops the GIL
             else:
-                _write_batch(part, pa.FixedSizeBufferWriter(pa.py_buffer(place)))
+                _write_batch(part, pa.FixedSizeBufferWriter(pa.py_buffer(out[start : start + size])))
+            numbers += start, size
+            start += aligned(size)
+        np.frombuffer(out, np.uint64, len(numbers))[:] = numbers
 
 
-def _parts_of(data: memoryview) -> Iterator[memoryview]:
+def _parts_of(data: memoryview) -> list[memoryview]:
     (count,) = data[:8].cast("Q")
-    start = aligned(8 + 8 * count)
-    for size in data[8 : 8 + 8 * count].cast("Q"):
-        yield data[start : start + size]
-        start += aligned(size)
+    numbers = data[8 : 8 + 16 * count].cast("Q").tolist()
+    return [data[start : start + size] for start, size in zip(numbers[::2], numbers[1::2])]
 
 
 def unpacked(data: memoryview, files: Sequence[SharedFile] = ()) -> Any:

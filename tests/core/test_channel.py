@@ -20,7 +20,7 @@ def block_of(values):
 @pytest.fixture
 def ends(monkeypatch):
     monkeypatch.setattr(channel, "ARENA", 1 << 20)
-    arena = SharedFile.create(2 << 20)
+    arena = SharedFile.create(3 << 20)
     made = [channel.Channel(end, arena, side) for side, end in enumerate(channel.socket_pair())]
     yield made
     for end in made:
@@ -60,6 +60,37 @@ def test_held_blocks_never_change_and_freed_memory_is_reused(ends):
         passed(None, *ends[::-1])
         addresses.add(passed(block_of(np.zeros(20_000)), *ends).columns["x"].ctypes.data)
     assert len(addresses) == 1
+
+
+def test_an_array_in_the_workspace_is_not_copied_and_lasts_while_either_end_holds_it(ends):
+    trainer, worker = ends
+    (room := worker.room(600_000))[:] = 1
+    (arrived,) = passed([room[1000:]], worker, trainer)
+    room[-1] = 2  # which only a test may do
+    assert arrived[-1] == 2
+    del room
+    passed(None, trainer, worker)
+    assert worker.room(600_000) is None and trainer.room(1) is None
+    del arrived
+    passed(None, trainer, worker)
+    room = worker.room(600_000)
+    passed(room, worker, trainer)
+    passed(None, trainer, worker)
+    assert room is not None and worker.room(600_000) is None
+
+
+def test_held_arrays_from_the_workspace_never_change(ends):
+    (trainer, worker), rng, held = ends, random.Random(1), {}
+    for number in range(250):
+        sizes = rng.choices([100, 5000, 90_000, 400_000], k=rng.randint(1, 4))
+        arrays = [np.empty(size, np.uint8) if (room := worker.room(size)) is None else room for size in sizes]
+        for array in arrays:
+            array[:] = number
+        held[number] = rng.choice(passed(arrays, worker, trainer))
+        assert all((array == kept).all() for kept, array in held.items())
+        for kept in rng.sample(list(held), rng.randint(0, min(3, len(held)))):
+            del held[kept]
+        passed(None, trainer, worker)
 
 
 def test_a_memory_map_travels_as_its_place_unless_its_file_was_replaced(tmp_path):
