@@ -1,7 +1,7 @@
 """Values whose last steps have not run yet, so that a smaller form crosses processes. The loader's copy makes them."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,6 +29,12 @@ class Deferred:
         """Write the value into a contiguous array."""
         raise NotImplementedError
 
+    @classmethod
+    def all_into(cls, rows: Sequence[Self], out: np.ndarray) -> None:
+        """Write values of this class, and of one shape, along the first axis."""
+        for index, row in enumerate(rows):
+            row.into(out[index, ...])
+
 
 Value = np.ndarray | Deferred
 
@@ -54,6 +60,8 @@ class Stacked(Deferred):
         return sum(map(columns.nbytes, self.rows))
 
     def into(self, out: np.ndarray) -> None:
+        if isinstance(first := self.rows[0], Deferred) and len(set(map(type, self.rows))) == 1:
+            return first.all_into(self.rows, out)  # type: ignore[arg-type]
         for index, row in enumerate(self.rows):
             write(row, out[index, ...])
 

@@ -14,21 +14,10 @@ from typing import TypeVar
 import numpy as np
 
 from feedline.common import settings
-from feedline.native._order import mix
+from feedline.native._order import derive as derive
 
 T = TypeVar("T")
-_MASK = 2**64 - 1
 _GOLDEN, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
-
-
-def derive(key: int, *values: int) -> int:
-    """Hash integers into a 64-bit key, one SplitMix64 step each: `derive(k, 1, 2)` is `derive(derive(k, 1), 2)`."""
-    for value in values:
-        z = (key + (value + 1) * _GOLDEN) & _MASK
-        z = ((z ^ (z >> 30)) * _FIRST) & _MASK
-        z = ((z ^ (z >> 27)) * _SECOND) & _MASK
-        key = z ^ (z >> 31)
-    return key
 
 
 def derive_many(keys: np.ndarray | int, values: np.ndarray | int) -> np.ndarray:
@@ -48,13 +37,12 @@ def uniform_many(keys: np.ndarray | int, counters: np.ndarray | int) -> np.ndarr
 class Rng:
     """The random numbers of one op for one row. They are the same wherever and whenever the row is computed."""
 
-    # Draw number n is `derive(row, op, n)`, of the row's key and the op's id. Nothing is computed before the first.
-    __slots__ = ("_drawn", "_idle", "_key", "op", "row")
+    # Draw number n is `derive(row, op, n)`, of the row's key and the op's id.
+    __slots__ = ("_drawn", "_idle", "op", "row")
 
     def __init__(self, row: int, op: int) -> None:
         self.row = row
         self.op = op
-        self._key: int | None = None
         self._drawn = 0
         self._idle = 0  # the draws that seeded a transform that is not random
 
@@ -65,10 +53,8 @@ class Rng:
 
     def bits(self) -> int:
         """The next 64 random bits."""
-        if self._key is None:
-            self._key = derive(self.row, self.op)
         self._drawn += 1
-        return mix(self._key, self._drawn - 1)
+        return derive(self.row, self.op, self._drawn - 1)
 
     def random(self) -> float:
         """A float from 0 up to 1."""
@@ -76,7 +62,7 @@ class Rng:
 
     def uniform(self, low: float, high: float) -> float:
         """A float from `low` up to `high`."""
-        return low + (high - low) * self.random()
+        return low + (high - low) * ((self.bits() >> 11) * 2.0**-53)
 
     def integer(self, low: int, high: int) -> int:
         """An integer from `low` to `high`, both included."""

@@ -75,6 +75,6 @@ class CacheIndex:
         held = np.flatnonzero((places[:, 1] > 0) & (places[:, 0] == stamps))
         for index, (segment, row) in zip(held.tolist(), places[held, 1:].tolist()):
             block = self.store.open(self._names[segment])
-            if block is not None and row < len(block) and block.tags[row, RECORD] == numbers[index]:
+            if block is not None and row < len(block.tags) and block.tags.item(row, RECORD) == numbers[index]:
                 found[index] = block, row
         return found

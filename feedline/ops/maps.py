@@ -71,9 +71,10 @@ def _is_users_subclass(transform: Transform) -> bool:
 
 def _as_values(column: Column) -> Column:
     """What leaves a map is an array or a dict, or will become an array."""
-    if isinstance(column, np.ndarray):
+    finished = np.ndarray, dict, Deferred
+    if isinstance(column, np.ndarray) or all(issubclass(kind, finished) for kind in set(map(type, column))):
         return column
-    return [value if isinstance(value, np.ndarray | dict | Deferred) else values.as_value(value) for value in column]
+    return [value if isinstance(value, finished) else values.as_value(value) for value in column]
 
 
 class Apply(ColumnMap):

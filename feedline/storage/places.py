@@ -120,6 +120,10 @@ class Location:
         info = info or self.info()
         return File(self.path, self.store, *info) if info and info != FOLDER else None
 
+    def present_stamp(self) -> int:
+        """The `File.stamp` of the regular file at this place, or 0 if there is none."""
+        return derive(0, *info) if (info := self.info()) and info != FOLDER else 0
+
     def entries(self, enter: Callable[[str], bool] | None = lambda name: True) -> Iterator[Entry]:
         """Walk this folder depth first, in the order of the names' bytes, and leave out what is hidden.
 

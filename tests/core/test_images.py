@@ -170,6 +170,53 @@ def test_normalize_flip_and_layout_equal_numpy(either_path, width):
     assert np.array_equal(row["x"][0], expected.transpose(2, 0, 1))
 
 
+def test_nearest_and_bilinear_equal_opencv_for_any_channels_in_a_crop_or_a_mirror(either_path):
+    rng = random.Random(6)
+    for case in range(300):
+        shape = rng.randint(1, 40), rng.choice([2, 6, 17, 90, 700]), rng.choice([1, 2, 3, 3, 4, 5, 8, 9])
+        image = np.random.default_rng(case).choice(np.uint8([0, 1, 128, 254, 255]), shape)
+        left, size, inter = rng.randrange(shape[1]), (rng.randint(1, 50), rng.randint(1, 120)), rng.choice([0, 1])
+        planes = [cv2.resize(image[:, left:, c].copy(), size[::-1], interpolation=inter) for c in range(shape[2])]
+        codes = [(Kind.CUT, 0, left, shape[0], shape[1] - left), (Kind.SCALE, *size, inter)] + [(Kind.MIRROR,)] * (
+            case % 2
+        )
+        _image.edit([(image, [(codes, out := np.empty((*size, shape[2]), np.uint8))])])
+        assert np.array_equal(out, np.dstack(planes)[:, :: 1 - case % 2 * 2]), case
+
+
+SHARES = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+ENDINGS = {  # the steps, the same in NumPy, and whether the kernel's formula can stand for them
+    "normalize": ([vision.Normalize(MEAN, STD)], lambda x: (x - np.float32(MEAN)) / np.float32(STD), True),
+    "to_tensor": (
+        [vision.ToTensor(), vision.Normalize(*SHARES, False)],
+        lambda x: ((x / np.float32(255) - np.float32(SHARES[0])) / np.float32(SHARES[1])).transpose(0, 3, 1, 2),
+        True,
+    ),
+    "rescale": (
+        [vision.Rescale(1 / 255, -0.1), vision.Normalize([0.5], [0.3]), vision.HWC2CHW()],
+        lambda x: ((x * np.float32(1 / 255) - np.float32(0.1) - 0.5) / np.float32(0.3)).transpose(0, 3, 1, 2),
+        True,
+    ),
+    "unusual": (
+        [vision.Normalize(MEAN, STD), vision.Rescale(3, 1)],
+        lambda x: (x - np.float32(MEAN)) / np.float32(STD) * 3 + 1,
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ENDINGS)
+@pytest.mark.parametrize("size", [(80, 80), (75, 77)])
+def test_an_ending_has_numpys_bits_by_formula_or_by_table(either_path, monkeypatch, name, size):
+    steps, in_numpy, has_formula = ENDINGS[name]
+    images, expand, by_formula = np.random.default_rng(0).integers(0, 256, (6, *size, 3), np.uint8), _image.expand, []
+    monkeypatch.setattr(_image, "expand", lambda *arguments: by_formula.append(expand(*arguments)))
+    (batch,) = rows(ds.NumpySlicesDataset({"x": images}, shuffle=False).map(steps).batch(6))
+    assert batch["x"].tobytes() == in_numpy(images).tobytes()
+    _image.set_simd(level := _image.set_simd(0))
+    assert set(by_formula) == {has_formula and level > 0}
+
+
 def test_crops():
     image = np.arange(25, dtype=np.uint8).reshape(5, 5)
     assert vision.CenterCrop(2)(image).tolist() == [[6, 7], [11, 12]]

@@ -105,6 +105,23 @@ Bytes edited(const Pixels& image, const std::vector<Edit>& edits) {
   }
 }
 
+// The tables are those of a normalisation, unless one entry is spoilt.
+void expand_in_both_ways(const Pixels& image, Choices& choose) {
+  Formula formulas[3];
+  std::vector<float> tables;
+  for (Formula& formula : formulas) {
+    const float factor = choose.byte() % 2 ? 1 : choose.small(), mean = choose.byte() / 1.7f, std = (1 + choose.byte()) / 3.f;
+    formula = {factor, 0, -mean, 1.0 / std};
+    for (int level = 0; level < 256; ++level) tables.push_back((level * factor - mean) / std);
+  }
+  if (choose.byte() % 4 == 0) tables[3 * choose.byte()] += 1;
+  const bool planes = choose.byte() % 2;
+  std::vector<float> looked_up(image.size()), computed(image.size());
+  expand(image, tables.data(), 4, planes, looked_up.data());
+  if (expand_by(formulas, image, tables.data(), planes, computed.data()))
+    agree(!std::memcmp(looked_up.data(), computed.data(), 4 * image.size()));
+}
+
 void run_float_kernels(Choices& choose, int channels) {
   const Extent from{choose.side(), choose.side(), channels}, to{choose.side() % 9 + 1, choose.side(), channels};
   const auto image = choose.values<float>(from.size()), fill = choose.values<float>(channels);
@@ -154,6 +171,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   normalize(whole, tables.data(), tables.data(), choose.byte() % 2, floats.data());
   expand(whole, tables.data(), 4, choose.byte() % 2, floats.data());
   to_planes(image.data(), extent.pixels(), extent.channels, 1, Bytes(image.size()).data());
+  if (extent.channels == 3) expand_in_both_ways(whole.part({0, 0, extent.height, std::max(1, extent.width - choose.byte() % 2)}), choose);
   run_float_kernels(choose, extent.channels);
   return 0;
 }

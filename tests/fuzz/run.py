@@ -39,6 +39,7 @@ def main():
             shutil.copytree(HERE / "seeds" / name, corpus, dirs_exist_ok=True)
         sources = [path for path in (NATIVE / name).glob("*.cc") if path.name != "bindings.cc"]
         flags = ["-std=c++17", "-g", "-O1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
+        flags.append("-ffp-contract=off")  # as in the product's build
         command = ["clang++", *flags, f"-I{NATIVE}", HERE / f"{name}.cc", *sources, "-ljpeg", "-o", BUILD / name]
         subprocess.run(command, check=True)
         limits = [f"-max_total_time={options.seconds}", "-timeout=10", "-verbosity=0", "-print_final_stats=1"]

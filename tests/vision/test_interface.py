@@ -117,7 +117,9 @@ def test_kernels_refuse_buffers_that_do_not_fit():
     small, taps = np.empty((2, 2, 3), np.uint8), (np.full((2, 1), 20, np.int32), np.ones((2, 1), np.float32))
     for kernel, *arguments in [
         (_image.combine, IMAGE, 1, IMAGE, 0, 0, small),
-        (_image.expand, IMAGE, np.zeros(256, np.uint8), False, IMAGE.copy()),
+        (_image.expand, [IMAGE], np.zeros(256, np.uint8), None, False, IMAGE.copy()),
+        (_image.expand, [IMAGE] * 2, np.zeros(768, np.uint8), None, False, IMAGE.copy()),
+        (_image.expand, [IMAGE], np.zeros(768, np.float32), np.zeros(4), False, IMAGE.astype(np.float32)),
         (_image.to_grey, IMAGE, small),
         (_image.edit, [(IMAGE, [([(Kind.HUE, 0.1)], small)])]),
         (_image.edit, [(IMAGE, [([(Kind.TABLE, b"short")], IMAGE.copy())])]),

@@ -234,6 +234,29 @@ bool is_plain(const py::array& array) {
   return array.flags() & py::array::c_style && std::strchr("biuf", array.dtype().kind());
 }
 
+bool expand_all(const py::list& images, py::array tables, std::optional<Array<double>> formulas, bool planes, py::array out) {
+  const int item = out.itemsize();
+  require(is_plain(tables) && is_plain(out) && tables.itemsize() == item && item <= 8, "expand: expected plain numbers of one type");
+  std::vector<Pixels> sources;
+  size_t size = 0;
+  for (py::handle image : images) {
+    const Pixels& source = sources.emplace_back(pixels_of(exactly<Strided>(image)));
+    require(tables.size() == 256 * py::ssize_t(source.channels), "expand: expected 256 numbers for each channel");
+    size += source.size();
+  }
+  require(size_t(out.size()) == size, "expand: the output has another size than the images");
+  require(!formulas || (item == 4 && formulas->size() * 64 == tables.size()), "expand: expected four numbers for each channel");
+  const auto* guess = formulas ? reinterpret_cast<const Formula*>(formulas->data()) : nullptr;
+  auto* to = static_cast<uint8_t*>(out.mutable_data());
+  const Unlocked unlocked;
+  for (const Pixels& source : sources) {
+    if (guess && !expand_by(guess, source, static_cast<const float*>(tables.data()), planes, reinterpret_cast<float*>(to))) guess = nullptr;
+    if (!guess) expand(source, tables.data(), item, planes, to);
+    to += source.size() * item;
+  }
+  return guess;
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_image, m) {
@@ -317,17 +340,5 @@ PYBIND11_MODULE(_image, m) {
       },
       exact("image"), exact("mean"), exact("std"), py::arg("planes"), exact("out"));
 
-  m.def(
-      "expand",
-      [](Strided image, py::array tables, bool planes, py::array out) {
-        const Pixels source = pixels_of(image);
-        const int item = out.itemsize();
-        require(is_plain(tables) && is_plain(out) && tables.itemsize() == item && item <= 8 &&
-                    tables.size() == 256 * py::ssize_t(source.channels) && out.size() == image.size(),
-                "expand: expected 256 numbers for each channel, and an output of their type and the image's size");
-        void* to = out.mutable_data();
-        const Unlocked unlocked;
-        expand(source, tables.data(), item, planes, to);
-      },
-      exact("image"), exact("tables"), py::arg("planes"), exact("out"));
+  m.def("expand", expand_all, exact("images"), exact("tables"), exact("formulas"), py::arg("planes"), exact("out"));
 }

@@ -13,8 +13,8 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 #define FEEDLINE_X86 1
-#define FEEDLINE_AVX2 __attribute__((target("avx2,bmi,bmi2")))
-#define FEEDLINE_AVX512 __attribute__((target("avx2,bmi,bmi2,avx512f,avx512bw,avx512vl")))
+#define FEEDLINE_AVX2 __attribute__((target("avx2,fma,bmi,bmi2")))
+#define FEEDLINE_AVX512 __attribute__((target("avx2,fma,bmi,bmi2,avx512f,avx512bw,avx512vl")))
 #endif
 
 // The compiler vectorises such a function once per instruction set, and the dynamic loader picks.

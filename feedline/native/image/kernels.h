@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <vector>
 
 #include "image.h"
@@ -35,6 +36,17 @@ FEEDLINE_INLINE Four four_at(const uint8_t* at) {
   return __builtin_convertvector((Whole{at[0], at[1], at[2], at[3]}), Four);
 }
 
+// Scratch memory that starts at a cache line, and is not cleared.
+template <typename T>
+class Lines {
+ public:
+  explicit Lines(size_t count) : items_(new T[count + 64 / sizeof(T)]) {}
+  T* data() const { return items_.get() + -reinterpret_cast<uintptr_t>(items_.get()) % 64 / sizeof(T); }
+
+ private:
+  std::unique_ptr<T[]> items_;
+};
+
 // pixels.cc
 
 // What shows outside an image: a colour, the edge, or a mirror image without the edge or with it.
@@ -59,6 +71,16 @@ void normalize(const Pixels& source, const float* mean, const float* std, bool p
 
 // The same through `tables`, which have 256 items of 1, 2, 4 or 8 bytes for each channel.
 void expand(const Pixels& source, const void* tables, int item_size, bool planes, void* out);
+
+// (level * factor + shift + second_shift) * second_factor, rounded to float32 after each step. A factor has the
+// precision to stand for a division.
+struct Formula {
+  double factor, shift, second_shift, second_factor;
+};
+
+// `expand` for float32 RGB by a formula for each channel, which is faster than looking up. The formulas are only a
+// guess: unless they give each entry of the tables bit for bit, it writes nothing and returns false.
+bool expand_by(const Formula* formulas, const Pixels& source, const float* tables, bool planes, float* out);
 
 // colour.cc
 

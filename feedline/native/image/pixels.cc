@@ -6,7 +6,8 @@ namespace feedline {
 Simd widest_simd() {
 #ifdef FEEDLINE_X86
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2"))
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi") &&
+      __builtin_cpu_supports("bmi2"))
     return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") ? kAvx512 : kAvx2;
 #endif
   return kPortable;
@@ -127,27 +128,6 @@ FEEDLINE_AVX2 size_t reorder_avx2(const uint8_t* in, Extent from, const std::vec
                      _mm_shuffle_epi8(_mm_loadu_si128(reinterpret_cast<const __m128i*>(in + x * step)), pick) | full);
   return x;
 }
-
-// For float32 planes whose rows are whole cache lines. As in normalising, they are written past the caches.
-FEEDLINE_AVX2 void expand_rgb_avx2(const Pixels& source, const float* tables, float* out) {
-  for (int y = 0; y < source.height; ++y, out += source.width)
-    for (int c = 0; c < 3; ++c) {
-      const uint8_t* in = source.at(y) + c;
-      const float* table = tables + 256 * c;
-      float* row = out + c * source.pixels();
-      for (int x = 0; x < source.width; x += 8, in += 24) {
-        __m256 values = _mm256_broadcast_ss(table + in[0]);  // loads and blends beat a gather on most CPUs
-        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[3]), 2);
-        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[6]), 4);
-        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[9]), 8);
-        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[12]), 16);
-        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[15]), 32);
-        values = _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[18]), 64);
-        _mm256_stream_ps(row + x, _mm256_blend_ps(values, _mm256_broadcast_ss(table + in[21]), 128));
-      }
-    }
-  _mm_sfence();
-}
 #endif
 
 }  // namespace
@@ -218,11 +198,6 @@ FEEDLINE_CLONES void rescale(const uint8_t* __restrict in, size_t count, float f
 }
 
 void expand(const Pixels& source, const void* tables, int item_size, bool planes, void* out) {
-#ifdef FEEDLINE_X86
-  const bool aligned = reinterpret_cast<uintptr_t>(out) % 64 == 0 && source.width % 16 == 0;
-  if (simd && item_size == 4 && planes && source.channels == 3 && aligned)
-    return expand_rgb_avx2(source, static_cast<const float*>(tables), static_cast<float*>(out));
-#endif
   if (item_size == 1) return expand_to<uint8_t>(source, tables, planes, out);
   if (item_size == 2) return expand_to<uint16_t>(source, tables, planes, out);
   (item_size == 4 ? expand_to<uint32_t> : expand_to<uint64_t>)(source, tables, planes, out);

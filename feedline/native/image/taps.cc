@@ -10,15 +10,17 @@ namespace {
 void add_run(Taps& taps, int first, int count) { taps.first.push_back(first), taps.count.push_back(count); }
 
 // At an edge, a column takes the whole weight; a row keeps both weights for the same row.
-void add_linear(Taps& taps, Axis axis, double scale, int at) {
-  float fraction = float((at + 0.5) * scale - 0.5);
-  const int first = int(std::floor(fraction));
-  fraction -= first;
-  const bool edge = first < 0 || first >= axis.size - 1;
-  if (edge && !axis.is_vertical) fraction = 0;
-  add_run(taps, std::clamp(first, 0, axis.size - 1), edge ? 1 : 2);
-  taps.weights.push_back(std::lrint((1.f - fraction) * (1 << kPlainBits)));
-  taps.weights.push_back(std::lrint(fraction * (1 << kPlainBits)));
+FEEDLINE_CLONES void fill_linear(Axis axis, double scale, int* __restrict firsts, int* __restrict counts, int32_t* __restrict weights) {
+  const int start = axis.start + (axis.mirrored ? axis.length - 1 : 0), step = axis.mirrored ? -1 : 1, last = axis.size - 1;
+  const int drops_fraction = !axis.is_vertical;
+  const auto rounded = [](float share) { return int32_t(share * (1 << kPlainBits) + 12582912.f) - 12582912; };
+  for (int i = 0; i < axis.length; ++i) {
+    const float place = float((start + step * i + 0.5) * scale - 0.5);
+    const int first = int(place) - (place < 0), edge = (first < 0) | (first >= last);
+    const float fraction = (place - first) * (1 - (edge & drops_fraction));
+    firsts[i] = std::min(std::max(first, 0), last), counts[i] = 2 - edge;
+    weights[2 * i] = rounded(1.f - fraction), weights[2 * i + 1] = rounded(fraction);
+  }
 }
 
 double sinc(double x) { return x == 0 ? 1 : std::sin(x * M_PI) / (x * M_PI); }
@@ -77,26 +79,30 @@ std::vector<int> under_centres(Axis axis) {
 
 }  // namespace
 
-Taps::Taps(Axis axis, Interpolation interpolation, bool shrinking) : low(axis.size) {
+Taps::Taps(Axis axis, Interpolation interpolation, bool shrinking) {
   const double scale = 1.0 / (double(axis.to_size) / axis.size);
   const bool fine = interpolation >= kFineLinear;
   most = fine                                  ? 2 * int(std::ceil(reach_of(axis, interpolation))) + 2
          : interpolation == kArea && shrinking ? int(std::ceil(scale)) + 1
          : interpolation == kCubic             ? 4
                                                : 2;
+  if (interpolation == kLinear) {
+    first.resize(axis.length), count.resize(axis.length), weights.resize(2 * size_t(axis.length));
+    fill_linear(axis, scale, first.data(), count.data(), weights.data());
+  }
   std::vector<double> heights(most);
   const std::vector<int> centres = interpolation == kCentre ? under_centres(axis) : std::vector<int>();
   first.reserve(axis.length), count.reserve(axis.length);
-  if (fine || interpolation == kLinear) weights.reserve(size_t(most) * axis.length);
-  for (int i = 0; i < axis.length; ++i) {
+  if (fine) weights.reserve(size_t(most) * axis.length);
+  for (int i = first.size(); i < axis.length; ++i) {
     const int at = axis.start + (axis.mirrored ? axis.length - 1 - i : i);
     if (fine) add_fine(*this, axis, interpolation, at, heights.data());
-    else if (interpolation == kLinear) add_linear(*this, axis, scale, at);
     else if (interpolation == kNearest) add_run(*this, std::min(int(at * scale), axis.size - 1), 1);
     else if (interpolation == kCentre) add_run(*this, std::min(centres[at], axis.size - 1), 1);
     else add_fractions(*this, axis, interpolation, shrinking, scale, at, heights.data());
-    low = std::min(low, first.back()), high = std::max(high, first.back() + count.back());
   }
+  low = *std::min_element(first.begin(), first.end());
+  high = std::transform_reduce(first.begin(), first.end(), count.begin(), 0, [](int a, int b) { return std::max(a, b); }, std::plus());
   for (int& position : first) position -= low;
   for (int32_t& position : positions) position -= low;
 }

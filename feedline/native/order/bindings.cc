@@ -7,8 +7,26 @@ namespace py = pybind11;
 using I64 = py::array_t<int64_t, py::array::c_style>;
 using U64 = py::array_t<uint64_t, py::array::c_style>;
 
+namespace {
+
+// Every random draw calls this, and pybind11's dispatch would take several times as long as the call.
+PyObject* derive(PyObject*, PyObject* const* numbers, Py_ssize_t count) {
+  if (!count) return PyErr_Format(PyExc_TypeError, "derive: expected a key");
+  uint64_t key = 0;
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    const uint64_t value = PyLong_AsUnsignedLongLongMask(numbers[i]);
+    if (value == uint64_t(-1) && PyErr_Occurred()) return nullptr;
+    key = i ? feedline::mix(key, value) : value;
+  }
+  return PyLong_FromUnsignedLongLong(key);
+}
+
+PyMethodDef plain_functions[] = {{"derive", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(derive)), METH_FASTCALL, nullptr}, {}};
+
+}  // namespace
+
 PYBIND11_MODULE(_order, m) {
-  m.def("mix", feedline::mix);
+  if (PyModule_AddFunctions(m.ptr(), plain_functions)) throw py::error_already_set();
 
   m.def(
       "permute",

@@ -6,7 +6,7 @@
 
 namespace feedline {
 
-// The SplitMix64 step of `key` for the counter `value`. `derive` in blocks/keys.py takes such steps.
+// The SplitMix64 step of `key` for the counter `value`. `derive_many` in blocks/keys.py is the same in NumPy.
 inline uint64_t mix(uint64_t key, uint64_t value) {
   uint64_t z = key + (value + 1) * 0x9E3779B97F4A7C15ull;
   z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9ull;

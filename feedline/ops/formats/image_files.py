@@ -55,7 +55,7 @@ class ImageFiles(Source):
         return str(self.locations(record)[0])
 
     def stamp(self, record: int) -> int:
-        return derive(0, *(file.stamp if (file := place.file()) else 0 for place in self.locations(record)))
+        return derive(0, *[place.present_stamp() for place in self.locations(record)])
 
     def prepare(self) -> None:
         try:

@@ -17,6 +17,7 @@ from feedline.ops.transforms.general.compose import Chooser
 from feedline.ops.transforms.vision.image import ImageOp, as_array, as_pixels, colour_of, like, rows_contiguous
 
 MOST_CHANNELS = 64  # of the kernels
+BYTE = np.dtype(np.uint8)
 
 Code = tuple[Any, ...]  # a `Kind` and its numbers, as native/image/chain.h lists them
 Kind = enum.IntEnum(  # type: ignore[misc]
@@ -27,6 +28,9 @@ Kind = enum.IntEnum(  # type: ignore[misc]
 )
 
 
+_new_tuple = tuple.__new__  # takes half the time of a named tuple's own constructor
+
+
 class Shape(NamedTuple):
     height: int
     width: int
@@ -34,11 +38,16 @@ class Shape(NamedTuple):
     channels: int = 3
 
     def sized(self, height: int, width: int) -> "Shape":
-        return Shape(height, width, self.pil, self.channels)
+        return _new_tuple(Shape, (height, width, self[2], self[3]))
 
 
 def shape_of(image: Any) -> Shape:
     """That of one frame, for a clip."""
+    if (
+        type(image) is np.ndarray and image.ndim == 3 and image.dtype is BYTE and image.size
+    ):  # the usual case, made quick
+        height, width, channels = image.shape
+        return _new_tuple(Shape, (height, width, False, channels))
     if is_pil(image):
         return Shape(image.height, image.width, True, len(image.getbands()))
     shape = as_array(image, stacked=True).shape

@@ -89,14 +89,16 @@ class Recipe:
     __slots__ = ("codes", "rest", "shape")
 
     def __init__(self, shape: Shape, steps: Sequence[Step] = (), row: int = 0) -> None:
-        self.codes: list[Code] = []
-        self.shape, self.rest = shape, steps[:0]
+        codes: list[Code] = []
+        self.codes, self.shape, self.rest = codes, shape, steps[:0]
         for index, (transform, draw) in enumerate(steps):
-            known, shape = len(self.codes), self.shape
-            for edit, _, _ in drawn(transform, shape, Rng(row, draw)):
-                if not self.add(edit):
-                    self.codes, self.shape, self.rest = self.codes[:known], shape, steps[index:]
+            known = len(codes)
+            for edit, before, shape in drawn(transform, self.shape, Rng(row, draw)):  # noqa: B007
+                if (code := edit.code(before)) is None:
+                    self.codes, self.rest = codes[:known], steps[index:]
                     return
+                codes.append(code)
+            self.shape = shape
 
     def add(self, edit: Edit) -> bool:
         """Returns False for one that the kernel does not know."""

@@ -23,6 +23,7 @@ class Way(enum.IntEnum):
 
 
 _OPENCVS = {Inter.NEAREST: Way.NEAREST, Inter.BILINEAR: Way.LINEAR, Inter.BICUBIC: Way.CUBIC, Inter.AREA: Way.AREA}
+_ANTIALIASED = {Inter.NEAREST: Way.NEAREST, Inter.BILINEAR: Way.FINE_LINEAR, Inter.AREA: Way.AREA}
 _PILLOWS = {0: Way.CENTRE, 1: Way.LANCZOS, 2: Way.FINE_LINEAR, 3: Way.FINE_CUBIC}
 _TALLEST = 100  # times its width. Some versions of Pillow resize a taller image in two steps
 
@@ -38,8 +39,8 @@ def _pillow_may_go_down_first() -> bool:
 
 def native_way(shape: Shape, height: int, width: int, inter: Inter, antialias: bool) -> tuple[Way, bool] | None:
     """How the kernel gives what `resize` does for a uint8 image, and whether it goes down first. None if it cannot."""
-    if not shape.pil and inter in _OPENCVS and not (antialias and inter == Inter.BICUBIC):
-        return Way.FINE_LINEAR if antialias and inter == Inter.BILINEAR else _OPENCVS[inter], False
+    if not shape.pil and (way := (_ANTIALIASED if antialias else _OPENCVS).get(inter)) is not None:
+        return way, False
     if inter not in _PILLOW or shape.height > _TALLEST * shape.width:
         return None
     down_first = shape.height - height > max(0, 2 * (shape.width - width)) and _pillow_may_go_down_first()

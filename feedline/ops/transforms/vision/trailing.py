@@ -5,6 +5,7 @@ An ending is steps that treat each level of each channel on its own or put the c
 compute that table, so the values are theirs.
 """
 
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
@@ -35,10 +36,14 @@ _MOST_CHANNELS = 4
 
 
 class Levels(NamedTuple):
-    """What each channel's 256 levels become, and whether the channels come first."""
+    """What each channel's 256 levels become, and whether the channels come first.
+
+    `formulas` are a guess at the arithmetic behind a float32 table. The kernel takes them if they give all its bits.
+    """
 
     table: np.ndarray
     planes: bool
+    formulas: np.ndarray | None
 
     def shape(self, pixels: tuple[int, ...]) -> tuple[int, ...]:
         return (*pixels[:-3], pixels[-1], *pixels[-3:-1]) if self.planes else pixels
@@ -47,11 +52,11 @@ class Levels(NamedTuple):
         """A result with its channels last."""
         return out.swapaxes(-3, -1).swapaxes(-3, -2) if self.planes else out
 
-    def into(self, pixels: np.ndarray, out: np.ndarray) -> None:
-        if pixels.ndim == 3:
-            return _image.expand(rows_contiguous(pixels), self.table, self.planes, out)
-        for frame, place in zip(pixels, out):
-            self.into(frame, place)
+    def into(self, images: Sequence[np.ndarray], out: np.ndarray) -> None:
+        """Write images or clips of one rank one after the other."""
+        while images[0].ndim > 3:
+            images = [frame for clip in images for frame in clip]
+        _image.expand(list(map(rows_contiguous, images)), self.table, self.formulas, self.planes, out)
 
     def on_torch(self, pixels: Any, device: TorchDevice) -> Any:
         starts = np.arange(0, self.table.size, 256, dtype=np.int32)
@@ -85,9 +90,22 @@ class Widened(Offloadable):
         return columns.nbytes(self.pixels)
 
     def into(self, out: np.ndarray) -> None:
-        self.levels.into(made(self.pixels), out)
-        for patch in self.patches:
-            patch.paint(self.levels.canvas(out))
+        self.all_into([self], out[None])
+
+    @classmethod
+    def all_into(cls, rows: Sequence["Widened"], out: np.ndarray) -> None:
+        start = 0
+        for _, run in itertools.groupby(rows, lambda row: id(row.levels)):  # each block has its own
+            images = [row.pixels for row in run]
+            if any(isinstance(image, Deferred) for image in images):
+                for index, image in enumerate(images, start):
+                    rows[start].levels.into([made(image)], out[index])
+            else:
+                rows[start].levels.into(images, out[start : start + len(images)])  # type: ignore[arg-type]
+            start += len(images)
+        for index, row in enumerate(rows):
+            for patch in row.patches:
+                patch.paint(row.levels.canvas(out[index]))
 
     @classmethod
     def on_torch(cls, rows: Sequence["Widened"], device: TorchDevice) -> Any:
@@ -101,9 +119,34 @@ class Widened(Offloadable):
     def on_jax(cls, rows: Sequence["Widened"], send: Callable[[Value], Any]) -> Any:
         if any(row.patches for row in rows):
             return None
-        table, planes = rows[0].levels
+        table, planes, _ = rows[0].levels
         result = send(table)[np.arange(len(table)), send(Stacked([row.pixels for row in rows]))]
         return result.swapaxes(-3, -1).swapaxes(-2, -1) if planes else result
+
+
+class _WidenedRows(list[Widened]):
+    """A column with one `Levels`. Pixels that are one array cross processes as that, and not row by row."""
+
+    def __init__(self, pixels: Column, levels: Levels, patches: Sequence[Sequence[Patch]]) -> None:
+        super().__init__(map(Widened, pixels, itertools.repeat(levels), patches))
+        self._parts = pixels, levels, patches
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _WidenedRows, self._parts
+
+
+def _formulas(steps: Sequence[Step], channels: int) -> np.ndarray:
+    """For each channel, the a, b, c and d of `(level * a + b + c) * d`. They are right for the usual endings."""
+    formulas = np.tile([1.0, 0.0, 0.0, 1.0], (channels, 1))
+    for transform, _ in steps:
+        if isinstance(transform, ToTensor):
+            formulas[:, 0] = 1 / 255
+        elif isinstance(transform, Rescale):
+            formulas[:, :2] = np.array([transform.rescale, transform.shift], np.float32)
+        elif isinstance(transform, Normalize) and len(transform.mean) in (1, channels):
+            mean, std = transform.per_channel(channels).astype(np.float64)
+            formulas[:, 2], formulas[:, 3] = -mean, 1 / np.maximum(std, 1e-30)
+    return formulas
 
 
 def _is_eraser(transform: Transform) -> bool:
@@ -164,7 +207,8 @@ class Ending(ImageOp):
         if image.dtype.kind not in "biuf" or image.shape not in ((256, width, channels), (channels, 256, width)):
             return None
         planes = len(image) != 256
-        return Levels(np.ascontiguousarray(image[:, :, 0] if planes else image[:, 0].T), planes)
+        table = np.ascontiguousarray(image[:, :, 0] if planes else image[:, 0].T)
+        return Levels(table, planes, _formulas(self.steps, channels) if table.dtype == np.float32 else None)
 
     def _levels_for(self, image: Any) -> Levels | None:
         if not isinstance(image, np.ndarray | Deferred) or image.dtype != np.uint8 or len(image.shape) < 3:
@@ -175,7 +219,7 @@ class Ending(ImageOp):
             self._levels[channels] = self._tabled(channels) if channels <= _MOST_CHANNELS else None
         return self._levels[channels]
 
-    def _widened(self, image: Value, levels: Levels, row: int) -> Widened:
+    def _patches(self, image: Value, levels: Levels, row: int) -> list[Patch]:
         patches: list[Patch] = []
         for eraser, draw in self._erasers:
             shape = Shape(image.shape[-3], image.shape[-2], False, image.shape[-1])
@@ -183,17 +227,19 @@ class Ending(ImageOp):
                 patches += eraser.patches(shape, levels.table.dtype, Rng(row, draw))  # type: ignore[attr-defined]
             except ValueError as error:
                 raise Blame(eraser.name) from error
-        return Widened(image, levels, patches)
+        return patches
 
     def _is_deferred(self, image: Any) -> bool:
         return self.offload or (self.defers and image.size >= _WORTH_DEFERRING)
 
     def apply_block(self, working: Sequence[Column], row_keys: np.ndarray) -> Sequence[Column] | None:
-        images = columns.rows(working[0])
-        if len(working) > 1 or not columns.alike(images) or (levels := self._levels_for(images[0])) is None:
+        images, first = working[0], working[0][0]
+        alike = isinstance(images, np.ndarray) or columns.alike(images)
+        if len(working) > 1 or not alike or (levels := self._levels_for(first)) is None:
             return None
-        rows = [self._widened(image, levels, row) for image, row in zip(images, row_keys.tolist())]
-        if self._is_deferred(images[0]):
+        patches = [self._patches(first, levels, row) for row in row_keys.tolist()]
+        rows = _WidenedRows(images, levels, patches)
+        if self._is_deferred(first):
             return [rows]
         Stacked(rows).into(out := memory.empty((len(rows), *rows[0].shape), rows[0].dtype))
         return [out]
@@ -202,7 +248,7 @@ class Ending(ImageOp):
         *images, rng = args
         image = np.asarray(images[0]) if is_pil(images[0]) else images[0]
         if len(images) == 1 and (levels := self._levels_for(image)) is not None:
-            widened = self._widened(image, levels, rng.row)
+            widened = Widened(image, levels, self._patches(image, levels, rng.row))
             return widened if self._is_deferred(image) else made(widened)
         return in_steps(self.steps, list(map(made, images)), rng.row)
 
