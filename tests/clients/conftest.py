@@ -18,3 +18,12 @@ def trainers():
     variables |= {"GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
     python_of = runpy.run_path(str(ROOT / "benchmarks/environments.py"))["python_of"]
     return python_of("trainers-client"), os.environ | variables
+
+
+@pytest.fixture
+def datasets(tmp_path, monkeypatch):
+    module = pytest.importorskip("datasets")
+    monkeypatch.setattr(module.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(module.config, "HF_DATASETS_CACHE", tmp_path / ".hf")
+    return module

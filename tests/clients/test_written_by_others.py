@@ -38,15 +38,6 @@ CHATS = [
 ]
 
 
-@pytest.fixture
-def datasets(tmp_path, monkeypatch):
-    module = pytest.importorskip("datasets")
-    monkeypatch.setattr(module.config, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(module.config, "HF_DATASETS_CACHE", tmp_path / ".hf")
-    return module
-
-
 def read(kind, path, **options):
     return rows(kind(path, shuffle=False, as_python=True, **options))
 

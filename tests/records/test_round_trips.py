@@ -162,7 +162,8 @@ def save_three_ways(tmp_path, monkeypatch):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_rows_in_parquet(save_three_ways, seed):
     dataset, exact = random_rows(seed, beyond_json=True)
-    back = ds.ParquetDataset(save_three_ways(dataset, "a.parquet", "parquet"), shuffle=False)
+    back = ds.ParquetDataset(files := save_three_ways(dataset, "a.parquet", "parquet"), shuffle=False)
+    assert pq.read_schema(files[0]).equals(pq.read_schema(files[2]), check_metadata=True)
     assert seen(back, exact=False) == seen(dataset, exact=False)
     assert seen(back.project(exact)) == seen(dataset.project(exact))
 
@@ -198,8 +199,10 @@ def chats():
     )
 
 
-def test_nested_values_have_arrows_own_types(tmp_path):
-    table = pq.read_table(chats().save(tmp_path / "a.parquet", 1, "parquet")[0])
+@pytest.mark.parametrize("cut", [{}, {"rows_per_file": 1}])
+def test_nested_values_have_arrows_own_types(tmp_path, cut):
+    """The first row has only None and empty lists, and its file gets the types of the later ones."""
+    table = pq.read_table(chats().save(tmp_path / "a.parquet", file_type="parquet", **cut))
     assert table.schema.types[1:5] == [
         pa.list_(pa.struct({"role": pa.string(), "content": pa.string()})),
         pa.list_(pa.json_()),
@@ -221,6 +224,25 @@ def test_the_stored_samples_open(tmp_path, reader, sample, kind, as_python):
         back = reader(files, shuffle=False, as_python=as_python)
         assert seen(back, exact=False) == seen(chats(), exact=False)
         assert seen(back.project(["id", "image", "text"])) == seen(chats().project(["id", "image", "text"]))
+
+
+@pytest.mark.parametrize("stop", [0, 2])
+def test_a_save_that_failed_while_it_rewrote_files_resumes(tmp_path, monkeypatch, stop):
+    def save(folder):
+        dataset = dataset_of(x=[Plain(None)] * 3 + [Plain("a")])
+        dataset.save(tmp_path / folder / "a", file_type="parquet", rows_per_file=1, resume=True)
+        return {file.name: file.read_bytes() for file in (tmp_path / folder).iterdir()}
+
+    def failing(self, path, earlier, totals, real=parquet.ParquetOutput.rewrite):
+        if totals.first_row == stop:
+            raise OSError("no space")
+        real(self, path, earlier, totals)
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="no space"):
+        patch.setattr(parquet.ParquetOutput, "rewrite", failing)
+        save("broken")
+    assert save("broken") == save("whole")
+    assert pq.read_table(tmp_path / "broken")["x"].to_pylist() == [None, None, None, "a"]
 
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl", "tar"])

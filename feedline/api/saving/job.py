@@ -11,7 +11,7 @@ from feedline.actors.reader import Reader
 from feedline.api.pipeline import Pipeline
 from feedline.api.saving import provenance
 from feedline.api.saving.journal import Journal
-from feedline.api.saving.ledger import Cut, Ledger
+from feedline.api.saving.ledger import Cut, Ledger, Order
 from feedline.api.saving.report import Report
 from feedline.api.saving.writers import Writers
 from feedline.common.checks import PathLike
@@ -55,6 +55,7 @@ class Save:
         self._bad_rows_file = target.parent / f".{target.name}.bad-rows.jsonl"
         self._ledger = Ledger()
         self._writers: Writers | None = None
+        self._replaced: list[str] = []  # the staged files that have been rewritten since the last journal
         self._knows_own_variables = False
 
     def run(self, shown: bool | None) -> list[Any]:
@@ -166,7 +167,8 @@ class Save:
 
     @property
     def _is_staged(self) -> bool:
-        return self._ledger.is_final and len(self._ledger.written) == len(self._ledger.ends)
+        ledger = self._ledger
+        return ledger.is_final and len(ledger.written) == len(ledger.ends) and not ledger.outdated
 
     def _stage_files(self, report: Report) -> None:
         ledger, journal = self._ledger, self._journal
@@ -177,8 +179,12 @@ class Save:
         for _ in () if ledger.is_final else self._encode(report):
             self._order_files()
             self._collect_files(wait=False)
-        report.turn_to_files(len(ledger.written), len(ledger.ends))
+        report.turn_to_files(len(ledger.written), len(ledger.ends) + len(ledger.outdated))
         self._order_files()
+        while len(ledger.written) < len(ledger.ends):
+            report.advance(self._collect_files(wait=True))
+        for number in ledger.outdated:
+            self._order(ledger.rewriting(number))
         while not self._is_staged:
             report.advance(self._collect_files(wait=True))
         self._close_runs()
@@ -198,7 +204,7 @@ class Save:
             report.progress.total = total
             report.advance(len(places))
             yield
-        ledger.finish(self._cut)
+        ledger.finish(self._output, self._cut)
         reader.close()
 
     def _order_files(self) -> None:
@@ -206,26 +212,30 @@ class Save:
         ordered = len(ledger.written) + (self._writers.unfinished if self._writers else 0)
         if ordered == ledger.encoded_files or (output.needs_all_rows and not ledger.is_final):
             return
-        if self._writers is None:
-            plan = self._reader.plan
-            is_heavy = any(stage.remote for stage in plan.stages) or ledger.nbytes > _WORTH_WORKERS
-            self._writers = Writers(output, self._staging, plan.settings, is_heavy)
         names = self._names(len(ledger.ends)) if self._cut.files or output.needs_all_rows else []
         for number in range(ordered, ledger.encoded_files):
             staged = names[number] if names else f"{number:05}-{name}"
-            self._writers.add(ledger.order(number, staged, names if output.needs_all_rows else []))
+            self._order(ledger.order(number, staged, names if output.needs_all_rows else []))
+
+    def _order(self, order: Order) -> None:
+        if self._writers is None:
+            plan = self._reader.plan
+            is_heavy = any(stage.remote for stage in plan.stages) or self._ledger.nbytes > _WORTH_WORKERS
+            self._writers = Writers(self._output, self._staging, plan.settings, is_heavy)
+        self._writers.add(order)
 
     def _collect_files(self, wait: bool) -> int:
         """Returns how many files have been finished since the last call."""
-        before = len(self._ledger.written)
+        count = 0
         for sizes in self._writers.finished(wait) if self._writers else ():
-            self._ledger.written.append(sizes)
+            self._replaced += self._ledger.add_file(sizes)
+            count += 1
         if self._journal.is_due or self._is_staged:
             self._record()
-        return len(self._ledger.written) - before
+        return count
 
     def _record(self) -> None:
-        """Write the journal, and then delete the parts that it names no more."""
+        """Write the journal, and then delete the parts and files that it names no more."""
         ledger, journal, reader = self._ledger, self._journal, self._reader
         if not self._knows_own_variables:
             provenance.drop_own_variables(journal.entry["provenance"], reader.plan, ("values", "files"))
@@ -235,7 +245,8 @@ class Save:
         state = journal.entry.get("state") if ledger.is_final else None
         journal.write(state=state or reader.state(), ledger=vars(ledger))
         if not self._is_staged:  # else they go with their folder
-            concurrently(delete, [self._parts.place(part) for part in spent])
+            files, self._replaced = [self._staging.files / name for name in self._replaced], []
+            concurrently(delete, [*map(self._parts.place, spent), *files])
 
     # Ending.
 

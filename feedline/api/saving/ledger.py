@@ -19,12 +19,16 @@ class Cut(NamedTuple):
 
 
 class Order(NamedTuple):
-    """All that a worker needs to write a file. `runs` are as in `Parts`."""
+    """All that a worker needs to write a file. `runs` are as in `Parts`.
+
+    With an `earlier` staged file, that has the rows instead, in a narrower form.
+    """
 
     number: int
     name: str
     runs: list[list[int]]
     totals: Totals
+    earlier: str = ""
 
 
 @dataclass
@@ -42,6 +46,7 @@ class Ledger:
     # part, and how many rows follow.
     runs: list[list[int]] = field(default_factory=list)
     written: list[dict[str, int]] = field(default_factory=list)  # the staged names and sizes of each finished file
+    outdated: list[int] = field(default_factory=list)  # the files that are still to be rewritten in the last form
 
     def add(self, places: np.ndarray, forms: np.ndarray, output: Output, cut: Cut) -> None:
         """Take the next rows, as `Encode` describes them."""
@@ -90,7 +95,7 @@ class Ledger:
         if cut.files and not self.ends:
             self.ends = [-(-total * (number + 1) // cut.files) for number in range(cut.files)]
 
-    def finish(self, cut: Cut) -> None:
+    def finish(self, output: Output, cut: Cut) -> None:
         """There are no more rows."""
         if not self.rows:
             raise RuntimeError("save: this dataset has no rows.")
@@ -99,6 +104,8 @@ class Ledger:
             raise RuntimeError(f"save: the dataset had {self.ends[-1]:,} rows at first, and has {self.rows:,} now.")
         if self._start(len(self.ends)) < self.rows:
             self.ends.append(self.rows)
+        if output.rewrites:
+            self.outdated = list(range(bisect.bisect_right(self.ends, self.forms[-1][0])))
         self.is_final = True
 
     def _start(self, number: int) -> int:
@@ -121,6 +128,20 @@ class Ledger:
         ]
         form = self.forms[bisect.bisect_left(self.forms, stop, key=lambda entry: entry[0]) - 1][1]
         return Order(number, name, runs, Totals(form, names, self.largest_row, self.nbytes, start))
+
+    def rewriting(self, number: int) -> Order:
+        (earlier,) = self.written[number]
+        totals = Totals(self.forms[-1][1], [], self.largest_row, self.nbytes, self._start(number))
+        return Order(number, f"rewritten-{earlier}", [], totals, earlier)
+
+    def add_file(self, sizes: dict[str, int]) -> list[str]:
+        """Take the next finished file. Rewritten ones come after all others. Returns the staged names it replaces."""
+        if len(self.written) < len(self.ends):
+            self.written.append(sizes)
+            return []
+        earlier, self.written[self.outdated[0]] = self.written[self.outdated[0]], sizes
+        del self.outdated[0]
+        return list(earlier)
 
     def drop_written_runs(self) -> set[int]:
         """Returns the parts that are needed no more. The latest stays, since later rows may lie in it."""

@@ -20,7 +20,7 @@ from feedline.ops.formats.parts import Parts
 from feedline.ops.node import Node
 from feedline.ops.positions import ENDLESS
 from feedline.storage.paths import local_paths
-from feedline.storage.staging import Staging, deliver
+from feedline.storage.staging import Staging, deliver, filesystem_of
 from feedline.storage.stores import stays_in_process
 
 
@@ -45,7 +45,12 @@ class Write(Map):
         sizes = {}
         with tempfile.TemporaryDirectory(dir=None if self.files.store else self.parts.folder.path) as scratch:
             path = os.path.join(scratch, "file")
-            self.output.write(path, order.number, self.parts.rows(order.runs), order.totals)
+            if order.earlier:
+                filesystem, earlier = filesystem_of(self.files / order.earlier)
+                with filesystem.open_input_file(earlier) as file:
+                    self.output.rewrite(path, file, order.totals)
+            else:
+                self.output.write(path, order.number, self.parts.rows(order.runs), order.totals)
             for ending in ("", *self.output.beside):
                 sizes[order.name + ending] = np.array(os.path.getsize(path + ending))
                 deliver(path + ending, self.files / (order.name + ending))

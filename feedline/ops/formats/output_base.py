@@ -68,6 +68,7 @@ class Output:
 
     beside: tuple[str, ...] = ()  # the endings of the files that go with each
     needs_all_rows = False  # whether no file can be written before the last row is encoded
+    rewrites = False  # whether a file must be written again if later rows widen the form, so that all have one schema
 
     def for_name(self, name: str) -> "Output":
         """The output for a file of this name, whose ending may ask for compression."""
@@ -93,6 +94,10 @@ class Output:
 
     def write(self, path: str, number: int, batches: Batches, totals: Totals) -> None:
         """Write a local file. The batches have the `Encoded.arrays` and then each row's size."""
+        raise NotImplementedError
+
+    def rewrite(self, path: str, earlier: "pa.NativeFile", totals: Totals) -> None:
+        """Write a local file with the rows of one that `write` made, in a wider form."""
         raise NotImplementedError
 
 

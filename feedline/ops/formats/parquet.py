@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,6 +85,8 @@ class Parquet(Tables):
 class ParquetOutput(Output):
     """A part holds each column in a form that covers its own rows, and then those forms, as JSON."""
 
+    rewrites = True  # other readers take the first file's schema for all
+
     def encode(self, block: dict[str, Column]) -> Encoded:
         found = {}
         for name, column in block.items():
@@ -103,13 +105,30 @@ class ParquetOutput(Output):
         return both
 
     def write(self, path: str, number: int, batches: Batches, totals: Totals) -> None:
-        fields = [forms.field_of(name, form) for name, form in totals.form.items()]
-        schema = pa.schema(fields, {forms.KEY: PARQUET_VERSION})
-        options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-        codecs = dict(pair for field in fields for pair in _codecs(field.type, field.name))
-        with pq.ParquetWriter(path, schema, compression=codecs, **options) as writer:
-            for group in _row_groups(_in_forms(batch, totals.form) for batch in batches):
-                writer.write_batch(pa.RecordBatch.from_arrays(group.columns[:-1], schema=schema), len(group))
+        groups = _row_groups(_in_forms(batch, totals.form) for batch in batches)
+        _write(path, totals.form, (group.columns[:-1] for group in groups))
+
+    def rewrite(self, path: str, earlier: pa.NativeFile, totals: Totals) -> None:
+        file = pq.ParquetFile(earlier, page_checksum_verification=True)
+        had = {field.name: forms.stored_form(field) for field in file.schema_arrow}
+
+        def widened(number: int) -> list[pa.Array]:
+            group = file.read_row_group(number, use_threads=False)
+            return [
+                saved.converted(group[name].combine_chunks(), had[name], form) for name, form in totals.form.items()
+            ]
+
+        _write(path, totals.form, map(widened, range(file.num_row_groups)))
+
+
+def _write(path: str, form: dict[str, Any], row_groups: Iterable[list[pa.Array]]) -> None:
+    fields = [forms.field_of(name, inner) for name, inner in form.items()]
+    schema = pa.schema(fields, {forms.KEY: PARQUET_VERSION})
+    options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    codecs = dict(pair for field in fields for pair in _codecs(field.type, field.name))
+    with pq.ParquetWriter(path, schema, compression=codecs, **options) as writer:
+        for arrays in row_groups:
+            writer.write_batch(pa.RecordBatch.from_arrays(arrays, schema=schema), len(arrays[0]))
 
 
 def _codecs(kind: pa.DataType, path: str) -> Iterator[tuple[str, str]]:
