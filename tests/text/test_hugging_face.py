@@ -2,7 +2,6 @@
 
 import json
 import re
-import string
 import sys
 import unicodedata
 from pathlib import Path
@@ -13,10 +12,10 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 from support import firsts, rows, run_script
+from text_support import library_encoder
 
 import feedline as ds
 from feedline import text
-from feedline.native._words import WordCache
 
 NAMES = ["input_ids", "token_type_ids", "attention_mask"]
 LINES = [
@@ -29,17 +28,6 @@ LINES = [
     "",
     "word " * 300,
 ]
-
-
-def reference(content, max_length=None):
-    """The library's own encoding of a text or a pair, in either major version."""
-    tokenizer = tokenizers.Tokenizer.from_str(content)
-    if not hasattr(tokenizer, "compile"):
-        tokenizer.enable_truncation(max_length or 10**6)
-        return tokenizer.encode
-    tokenizer.truncation = tokenizers.Truncation(max_length or 10**6)
-    compiled = tokenizer.compile()
-    return lambda *texts: compiled.encode(texts if len(texts) == 2 else texts[0])
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +81,7 @@ def lines(*columns):
 
 
 def test_ids_of_bert_base_uncased(bert):
-    theirs = reference((bert / "tokenizer.json").read_text("utf-8"), 32)
+    theirs = library_encoder((bert / "tokenizer.json").read_text("utf-8"), 32)
     expected = [theirs(line).ids for line in LINES]
     assert expected[0][:5] == [101, 7592, 1010, 2088, 999]
     assert firsts(lines(LINES).map(text.HuggingFaceTokenizer("google-bert/bert-base-uncased", 32))) == expected
@@ -108,7 +96,7 @@ def test_bert_on_characters_of_every_script(bert):
     letters = map(chr, [*range(0x3400), *range(0x3400, sys.maxunicode, 37)])
     stable = [c for c in letters if old(c) == unicodedata.category(c) and old(c) not in ("Cn", "Cs")]
     line = " ".join(f"a{letter}b" for letter in stable)
-    expected = reference((bert / "tokenizer.json").read_text("utf-8"))(line).ids
+    expected = library_encoder((bert / "tokenizer.json").read_text("utf-8"))(line).ids
     assert text.HuggingFaceTokenizer(bert)(line).tolist() == expected
     vocab = text.Vocab.from_file(bert / "vocab.txt")
     assert text.Lookup(vocab)(text.BertTokenizer(vocab, lower_case=True)(line)).tolist() == expected[1:-1]
@@ -119,7 +107,7 @@ PARTS = st.sampled_from([*"aAb ,.-_[]\t\n\0\u200b\u0301é中", "[SEP]", "a-b", "
 
 @pytest.fixture(scope="module")
 def small():
-    return encoder(small_bert(), 12), reference(small_bert(), 12)
+    return encoder(small_bert(), 12), library_encoder(small_bert(), 12)
 
 
 @given(st.lists(st.lists(PARTS, max_size=14).map("".join), min_size=1, max_size=8))
@@ -130,24 +118,20 @@ def test_remembered_words_give_the_librarys_ids(small, texts):
     assert [row.tolist() for row in ids] == [theirs(line).ids for line in texts]
 
 
-@given(st.lists(st.lists(st.text("ab\0é ,", max_size=40), max_size=5), max_size=8), st.integers(0, 30))
-def test_the_word_cache_forgets_safely(calls, room):
-    cache = WordCache(",", 6)
-    for texts in calls:
-        cache.learn(list(cache.read(tuple(texts)).encode()), ord("\n"))
-        ids, lengths = cache.write([-1], [-2], room)
-        expected = [[-1, *line.replace(" ", "").encode()[:room], -2] for line in texts]
-        assert (ids.tolist(), lengths.tolist()) == ([n for row in expected for n in row], list(map(len, expected)))
-
-
-def test_the_word_cache_refuses_wrong_answers():
-    cache = WordCache(string.punctuation, 100)
-    assert cache.read(("a b a",)) == "a\nb\n"
-    with pytest.raises(ValueError, match="not those of the new words"):
-        cache.learn([1, 0], 0)
-    with pytest.raises(ValueError, match="no ids yet"):
-        cache.write([], [], 9)
-    assert cache.read(("b",)) == "b\n"
+@pytest.mark.parametrize("splitter", ["BertPreTokenizer", "Whitespace"])
+def test_the_end_token(splitter):
+    content = small_bert(pre_tokenizer={"type": splitter})
+    texts = lines(["a b", "", "b b b b b"], ["b"] * 3)
+    bare = encoder(content, add_special_tokens=False, end_token=".")
+    assert firsts(texts.map(bare, "a")) == [[6, 7, 9], [9], [7, 7, 7, 7, 7, 9]]
+    cut = encoder(content, 5, True, end_token=".")
+    assert firsts(texts.map(cut, "a")) == [[2, 6, 7, 3, 9], [2, 3, 9, 0, 0], [2, 7, 7, 3, 9]]
+    assert encoder(content, end_token="[SEP]")("a").tolist() == [2, 6, 3]
+    assert encoder(content, end_token="[CLS]")("a").tolist() == [2, 6, 3, 2]
+    pair = encoder(content, outputs=NAMES, end_token=".")("a", "b")
+    assert [part.tolist() for part in pair] == [[2, 6, 3, 7, 3, 9], [0, 0, 0, 1, 1, 1], [1] * 6]
+    assert "end_token" not in repr(encoder(content))  # as in saved states
+    assert "end_token='.'" in repr(cut)
 
 
 @pytest.mark.parametrize("splitter", ["BertPreTokenizer", "Whitespace"])
@@ -178,6 +162,8 @@ def test_refusals(tmp_path):
         (lambda: encoder(small_bert(), 4, True, pad_token="x"), ValueError, "no token x"),
         (lambda: encoder(small_bert(), outputs=["ids"]), ValueError, "input_ids"),
         (lambda: encoder(small_bert(), 3)("a", "b"), RuntimeError, "no room"),
+        (lambda: encoder(small_bert(), 3, end_token=".")("a"), RuntimeError, "no room"),
+        (lambda: encoder(small_bert(), end_token="</s>"), ValueError, r"no token '</s>'.*\[SEP\]"),
         (lambda: encoder(small_bert())(1), RuntimeError, "expected strings"),
         (lambda: text.HuggingFaceTokenizer(tmp_path), ValueError, "tokenizer.json"),
         (lambda: text.HuggingFaceTokenizer(len), TypeError, "a name on the hub"),

@@ -9,21 +9,45 @@ namespace feedline {
 namespace {
 constexpr size_t kMostBytes = size_t{1} << 30;
 constexpr size_t kBytesPerWord = 32;
+constexpr size_t kKeyBytes = 11;
+constexpr uint32_t kLong = 0xFF000000;  // the tail of a word that is longer than a key
+constexpr size_t kWindow = 512;         // bytes that are cut into words at a time
+
+uint64_t mixed(uint64_t value) {
+  value *= 0x9E3779B97F4A7C15;
+  return (value ^ value >> 32) * 0xBF58476D1CE4E5B9;
+}
+
+template <typename T>
+T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
 }  // namespace
 
-WordCache::WordCache(std::string_view alone, size_t most_words)
-    : most_words_(std::min<size_t>(most_words, 1 << 22)), seed_(std::random_device{}()) {
-  for (unsigned char letter : alone) kinds_[letter] = kAlone;
-  for (unsigned char letter : std::string_view(" \t\n\r")) kinds_[letter] = kSpace;
+WordCache::WordCache(std::string_view kinds, std::string_view cuts, size_t most_words)
+    : most_words_(std::min<size_t>(most_words, 1 << 22)), seed_(mixed(std::random_device{}())) {
+  const auto too_large = [](unsigned char kind) { return kind > 15; };
+  const bool sizes_fit = kinds.size() == kinds_.size() && cuts.size() == cuts_.size();
+  if (!sizes_fit || std::any_of(kinds.begin(), kinds.end(), too_large))
+    throw std::invalid_argument("there must be 256 kinds below 16, and 4096 cuts.");
+  std::copy(kinds.begin(), kinds.end(), kinds_.begin());
+  std::transform(cuts.begin(), cuts.end(), cuts_.begin(), [](char cut) { return cut != 0; });
   forget();
 }
 
 void WordCache::forget() {
-  slots_.assign(1024, Slot{});
-  words_.assign(1, Ends{});
+  slots_.assign(std::max<size_t>(slots_.size(), 1024), Slot{});
+  words_.assign(1, Word{});
+  letter_ends_.assign(1, 0);
   letters_.clear();
   ids_.clear();
   learned_ = 1;
+}
+
+inline uint32_t WordCache::hash(uint64_t head, uint32_t tail) const {
+  return static_cast<uint32_t>(mixed((head ^ seed_) + tail * (seed_ | 1)) >> 32);
 }
 
 void WordCache::grow() {
@@ -31,7 +55,7 @@ void WordCache::grow() {
   const size_t mask = larger.size() - 1;
   for (Slot slot : slots_) {
     if (!slot.word) continue;
-    size_t at = slot.hash & mask;
+    size_t at = hash(slot.head, slot.tail) & mask;
     while (larger[at].word) at = (at + 1) & mask;
     larger[at] = slot;
   }
@@ -39,109 +63,139 @@ void WordCache::grow() {
 }
 
 // `readable` bytes from the word's start belong to its text.
-inline WordCache::Query WordCache::query(std::string_view word, size_t readable) const {
-  static constexpr unsigned char kMasks[16] = {255, 255, 255, 255, 255, 255, 255, 255};
-  uint64_t head = 0, hash = seed_;
-  for (size_t at = 0; at < word.size(); at += 8) {
-    uint64_t bytes = 0, mask;
-    if (readable - at >= 8) {
-      std::memcpy(&bytes, word.data() + at, 8);
-    } else {
-      std::memcpy(&bytes, word.data() + at, readable - at);
-    }
-    std::memcpy(&mask, kMasks + 8 - std::min<size_t>(word.size() - at, 8), 8);
-    bytes &= mask;
-    if (!at) head = bytes;
-    hash = (hash ^ bytes) * 0x9E3779B97F4A7C15;
-    hash = (hash ^ hash >> 32) * 0xBF58476D1CE4E5B9;
+inline WordCache::Query WordCache::query(const char* letters, size_t size, size_t readable) const {
+  static constexpr unsigned char kMasks[24] = {255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255, 255};
+  uint64_t head = seed_ + size;
+  uint32_t tail = kLong;
+  if (size <= kKeyBytes) {
+    char padded[12] = {};
+    const char* from = readable >= sizeof padded ? letters : static_cast<char*>(std::memcpy(padded, letters, size));
+    head = load<uint64_t>(from) & load<uint64_t>(kMasks + 12 - size);
+    tail = (load<uint32_t>(from + 8) & load<uint32_t>(kMasks + 20 - size)) | static_cast<uint32_t>(size) << 24;
+  } else {
+    for (size_t at = 0; at + 8 < size; at += 8) head = mixed(head ^ load<uint64_t>(letters + at));
+    head = mixed(head ^ load<uint64_t>(letters + size - 8));
   }
-  return {word, head, static_cast<uint32_t>(hash >> 36 | std::min<size_t>(word.size(), 15) << 28)};
+  return {letters, head, tail, static_cast<uint32_t>(size), hash(head, tail)};
+}
+
+uint32_t WordCache::add(const Query& wanted, size_t slot, std::string& fresh) {
+  const auto number = static_cast<uint32_t>(words_.size());
+  if (wanted.tail == kLong) letters_.append(wanted.letters, wanted.size);
+  letter_ends_.push_back(static_cast<uint32_t>(letters_.size()));
+  words_.push_back({});
+  slots_[slot] = {wanted.head, wanted.tail, number};
+  fresh.append(wanted.letters, wanted.size).push_back('\0');
+  if (words_.size() * 2 > slots_.size()) grow();
+  return number;
 }
 
 inline uint32_t WordCache::find(const Query& wanted, std::string& fresh) {
-  const auto [word, head, hash] = wanted;
   const size_t mask = slots_.size() - 1;
-  size_t at = hash & mask;
+  size_t at = wanted.hash & mask;
   for (; slots_[at].word; at = (at + 1) & mask) {
     const Slot slot = slots_[at];
-    if (slot.hash != hash || slot.head != head) continue;
-    if (word.size() <= 8) return slot.word;
-    const uint32_t start = words_[slot.word - 1].letters;
-    if (std::string_view(letters_.data() + start, words_[slot.word].letters - start) == word) return slot.word;
+    if (slot.head != wanted.head || slot.tail != wanted.tail) continue;
+    if (slot.tail != kLong) return slot.word;
+    const uint32_t start = letter_ends_[slot.word - 1], size = letter_ends_[slot.word] - start;
+    if (size == wanted.size && !std::memcmp(letters_.data() + start, wanted.letters, size)) return slot.word;
   }
-  const auto number = static_cast<uint32_t>(words_.size());
-  letters_ += word;
-  words_.push_back({static_cast<uint32_t>(letters_.size()), 0});
-  slots_[at] = {head, hash, number};
-  fresh.append(word).push_back('\n');
-  if (words_.size() * 2 > slots_.size()) grow();
-  return number;
+  return add(wanted, at, fresh);
+}
+
+// A window's words are found without a branch, and hashed before any is looked up, so that their slots come from
+// memory side by side.
+void WordCache::read_one(std::string_view text, std::string& fresh) {
+  const size_t size = text.size();
+  const auto* bytes = reinterpret_cast<const unsigned char*>(text.data());
+  uint32_t ends[kWindow + 2];
+  Query queries[kWindow + 2];
+  size_t start = 0, at = 1;
+  unsigned context = size > 1 ? kinds_[bytes[0]] << 4 | kinds_[bytes[1]] : 0;
+  while (start < size) {
+    size_t count = 0;
+    for (const size_t stop = std::min(at + kWindow, size - 1); at < stop; ++at) {
+      context = context << 4 | kinds_[bytes[at + 1]];
+      ends[count] = static_cast<uint32_t>(at);
+      count += cuts_[context & 4095];
+    }
+    if (at + 1 >= size) {
+      if (at < size && cuts_[(context << 4 | kinds_[0]) & 4095]) ends[count++] = static_cast<uint32_t>(at);
+      ends[count++] = static_cast<uint32_t>(size);
+    }
+    for (size_t i = 0; i < count; start = ends[i++]) {
+      queries[i] = query(text.data() + start, ends[i] - start, size - start);
+      __builtin_prefetch(&slots_[queries[i].hash & (slots_.size() - 1)]);
+    }
+    for (size_t i = 0; i < count; ++i) ends[i] = find(queries[i], fresh);
+    read_.insert(read_.end(), ends, ends + count);
+  }
 }
 
 std::string WordCache::read(const std::vector<std::string_view>& texts) {
   size_t bytes = 0;
   for (std::string_view text : texts) bytes += text.size();
   if (bytes >= kMostBytes) throw std::length_error("a text must be shorter than 1 GiB.");
-  const bool full = words_.size() > most_words_ || letters_.size() > most_words_ * kBytesPerWord;
-  if (full || learned_ != words_.size()) forget();
+  const size_t held = letters_.size() + ids_.size() * sizeof(int32_t);
+  if (words_.size() > most_words_ || held > most_words_ * kBytesPerWord || learned_ != words_.size()) forget();
   read_.clear();
+  text_ends_.clear();
   std::string fresh;
-  // Words are looked up a few dozen at a time, so that their slots come from memory side by side.
-  std::array<Query, 64> queue;
-  size_t queued = 0;
-  const auto flush = [&] {
-    for (size_t i = 0; i < queued; ++i) read_.push_back(queue[i].word.empty() ? 0 : find(queue[i], fresh));
-    queued = 0;
-  };
-  const auto push = [&](const Query& wanted) {
-    __builtin_prefetch(&slots_[wanted.hash & (slots_.size() - 1)]);
-    queue[queued++] = wanted;
-    if (queued == queue.size()) flush();
-  };
   for (std::string_view text : texts) {
-    const auto kind_at = [&](size_t at) { return kinds_[static_cast<unsigned char>(text[at])]; };
-    for (size_t at = 0; at < text.size();) {
-      const size_t start = at++;
-      const Kind kind = kind_at(start);
-      if (kind == kSpace) continue;
-      while (kind == kLetter && at < text.size() && kind_at(at) == kLetter) ++at;
-      push(query({text.data() + start, at - start}, text.size() - start));
-    }
-    push(Query{});
+    read_one(text, fresh);
+    text_ends_.push_back(read_.size());
   }
-  flush();
   return fresh;
 }
 
 void WordCache::learn(const int32_t* ids, size_t count, int32_t separator) {
-  const size_t words = std::count(ids, ids + count, separator);
-  if (words != words_.size() - learned_ || (count && ids[count - 1] != separator) || count > UINT32_MAX - ids_.size())
+  const int32_t* const end = ids + count;
+  const size_t words = std::count(ids, end, separator);
+  if (words != words_.size() - learned_ || (count && end[-1] != separator) || count > INT32_MAX - ids_.size())
     throw std::invalid_argument("the ids are not those of the new words.");
-  for (size_t i = 0; i < count; ++i) {
-    if (ids[i] == separator) {
-      words_[learned_++].ids = static_cast<uint32_t>(ids_.size());
+  for (const int32_t* stop; ids != end; ids = stop + 1) {
+    stop = std::find(ids, end, separator);
+    Word& word = words_[learned_++];
+    word.count = static_cast<uint32_t>(stop - ids);
+    if (word.count <= kSpare) {
+      std::copy(ids, stop, word.ids);
     } else {
-      ids_.push_back(ids[i]);
+      word.ids[0] = static_cast<int32_t>(ids_.size());
+      ids_.insert(ids_.end(), ids, stop);
     }
   }
 }
 
-void WordCache::write(const std::vector<int32_t>& before, const std::vector<int32_t>& after, size_t room,
-                      std::vector<int32_t>& ids, std::vector<int64_t>& lengths) const {
+std::vector<int64_t> WordCache::lengths(size_t framing, size_t room) const {
   if (learned_ != words_.size()) throw std::invalid_argument("some words have no ids yet.");
-  ids.reserve(ids.size() + read_.size() * 3 / 2);
-  for (auto word = read_.begin(); word != read_.end(); ++word) {
-    const size_t start = ids.size();
-    ids.insert(ids.end(), before.begin(), before.end());
-    for (size_t left = room; *word; ++word) {
-      if (read_.end() - word > 16) {
-        __builtin_prefetch(&words_[word[16]]);
-        __builtin_prefetch(ids_.data() + words_[word[8]].ids);
+  std::vector<int64_t> lengths;
+  size_t at = 0;
+  for (size_t end : text_ends_) {
+    size_t count = 0;
+    for (; at < end; ++at) count += words_[read_[at]].count;
+    lengths.push_back(static_cast<int64_t>(framing + std::min(count, room)));
+  }
+  return lengths;
+}
+
+void WordCache::write(const std::vector<int32_t>& before, const std::vector<int32_t>& after, size_t room,
+                      int32_t* ids) const {
+  size_t at = 0;
+  for (size_t end : text_ends_) {
+    ids = std::copy(before.begin(), before.end(), ids);
+    for (size_t left = room; at < end && left; ++at) {
+      const Word& word = words_[read_[at]];
+      const size_t count = std::min<size_t>(word.count, left);
+      if (word.count <= kSpare) {
+        std::memcpy(ids, word.ids, sizeof word.ids);
+      } else {
+        std::copy_n(ids_.data() + word.ids[0], count, ids);
       }
-      for (uint32_t at = words_[*word - 1].ids; at < words_[*word].ids && left; ++at, --left) ids.push_back(ids_[at]);
+      ids += count;
+      left -= count;
     }
-    ids.insert(ids.end(), after.begin(), after.end());
-    lengths.push_back(static_cast<int64_t>(ids.size() - start));
+    ids = std::copy(after.begin(), after.end(), ids);
+    at = end;
   }
 }
 

@@ -1,13 +1,11 @@
 """Any Hugging Face tokenizer as a transform."""
 
+import dataclasses
 import functools
-import itertools
 import json
 import os
-import re
-import string
-import threading
-from collections.abc import Iterable, Sequence
+import reprlib
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -15,13 +13,15 @@ import numpy as np
 from feedline.blocks.columns import Column
 from feedline.common.checks import DISTINCT, NOT_EMPTY, Positive
 from feedline.common.hashing import short_digest
-from feedline.native import _words
 from feedline.ops.transform import op
 from feedline.ops.transforms.general.columnar import Columnar
-from feedline.ops.transforms.text.common import MOST_WORDS, Lazy, cut, library, spread, texts
+from feedline.ops.transforms.text.by_word import ByWord, boundaries_of
+from feedline.ops.transforms.text.common import Lazy, cut, library, spread, texts
 from feedline.ops.transforms.text.engine import Engine
 
 _Output = Literal["input_ids", "token_type_ids", "attention_mask"]
+# Each kind of white space between letters: a SentencePiece normalizer has a table of its own, which may drop one.
+_PROBE = "a b\tc\nd\re\r\nf  1"
 
 
 class TokenizerFile:
@@ -67,51 +67,50 @@ def _load(owner: str, given: str | os.PathLike[str]) -> Any:
         raise ValueError(f"{owner}: cannot load {name}{'' if local else ' from the hub'}: {error}") from error
 
 
-class _ByWord:
-    """Encodes single texts for BERT and its relatives, where no token spans a space or ASCII punctuation.
-
-    The library is asked only about the words that have not come up lately, which in most text is one in twenty.
-    """
-
-    def __init__(self, tokenizer: Any, added: str, before: list[int], after: list[int]) -> None:
-        tokenizer.add_special_tokens(["\n"])
-        self.engine, self.before, self.after = Engine(tokenizer), before, after
-        # An added token may hold punctuation, and "_" counts as a letter beside one.
-        self.cache = _words.WordCache("".join(set(string.punctuation) - set(added + "_")), MOST_WORDS)
-        self.lock = threading.Lock()
-
-    def encode(self, given: list[str], max_length: int | None) -> tuple[np.ndarray, np.ndarray]:
-        with self.lock:
-            self.cache.learn(self.engine.ids(self.cache.read(tuple(given))), self.engine.token_to_id("\n"))
-            return self.cache.write(self.before, self.after, (max_length or 2**62) - len(self.before + self.after))
-
-
 class _Encoder:
     """What a process keeps for one tokenizer."""
 
-    def __init__(self, content: str, max_length: int | None, specials: bool) -> None:
+    def __init__(self, content: str, max_length: int | None, specials: bool, end_token: str | None) -> None:
         self.parse = functools.partial(library("tokenizers").Tokenizer.from_str, content)
-        self.engine, self.max_length, self.specials = Engine(self.parse(), max_length), max_length, specials
+        self.max_length, self.specials = max_length, specials
         spec = json.loads(content)
         self.random = bool(spec["model"].get("dropout"))
         self.pad_token = (spec.get("padding") or {}).get("pad_token")
-        self.kinds = [
-            (spec.get(part) or {}).get("type") for part in ("normalizer", "piece_normalizer", "pre_tokenizer")
-        ]
-        self.added = "".join(token["content"] for token in spec["added_tokens"])
+        self.boundaries = boundaries_of(spec)
+        self.uncut = Engine(self.parse())
+        self.end: list[int] = []  # what is put after the tokenizer's own ids
+        if end_token is not None:
+            if (end := self.uncut.token_to_id(end_token)) is None:
+                added = [token["content"] for token in spec["added_tokens"]]
+                raise ValueError(
+                    f"HuggingFaceTokenizer: the tokenizer has no token {end_token!r}. "
+                    f"Its added tokens are {reprlib.repr(added)}."
+                )
+            after = self.frame[1] if self.frame else self.uncut.encode([""], specials).ids
+            self.end = [] if after[-1:] == [end] else [end]
         # How many special tokens a text and a pair get. A cut would hide that, or fail.
-        uncut = Engine(self.parse()) if max_length else self.engine
-        self.framing = [len(uncut.encode(texts, specials).ids) for texts in ([""], ("", ""))]
+        self.framing = [len(self.uncut.encode(texts, specials).ids + self.end) for texts in ([""], ("", ""))]
 
     @functools.cached_property
-    def by_word(self) -> _ByWord | None:
-        if self.kinds != ["BertNormalizer", None, "BertPreTokenizer"] or not re.fullmatch("[!-~]*", self.added):
+    def frame(self) -> tuple[list[int], list[int]] | None:
+        """The ids that the post-processor puts before and after a text's own. None unless that is plainly all."""
+        around = self.uncut.encode([""], self.specials).ids
+        inner, framed = self.uncut.ids(_PROBE), self.uncut.encode([_PROBE], self.specials).ids
+        places = [at for at in range(len(around) + 1) if framed == around[:at] + inner + around[at:]]
+        return (around[: places[0]], around[places[0] :]) if len(places) == 1 else None
+
+    @functools.cached_property
+    def engine(self) -> Engine:
+        return Engine(self.parse(), self.max_length - len(self.end)) if self.max_length else self.uncut
+
+    @functools.cached_property
+    def by_word(self) -> ByWord | None:
+        if self.boundaries is None or self.frame is None:
             return None
-        inner, framed = self.engine.ids("a"), self.engine.encode(["a"], self.specials)
-        if len(inner) != 1 or framed.ids.count(inner[0]) != 1 or any(framed.type_ids):
-            return None  # the post-processor does more than put tokens before and after a text
-        at = framed.ids.index(inner[0])
-        return _ByWord(self.parse(), self.added, framed.ids[:at], framed.ids[at + 1 :])
+        expected = self.uncut.encode([_PROBE], self.specials)
+        by_word = ByWord(self.parse(), self.uncut, self.boundaries, self.frame[0], self.frame[1] + self.end)
+        agrees = by_word.encode([_PROBE], None)[0].tolist() == expected.ids + self.end
+        return by_word if agrees and not any(expected.type_ids) else None
 
     def encode(self, given: list[list[str]], typed: bool) -> tuple[np.ndarray, np.ndarray | int, np.ndarray]:
         """All rows' ids end to end, their type ids if `typed`, and the rows' lengths."""
@@ -121,12 +120,14 @@ class _Encoder:
             ids, lengths = self.by_word.encode(given[0], self.max_length)
             return ids, 0, lengths
         found = [self.engine.encode(row, self.specials) for row in zip(*given)]
-        types = _joined(one.type_ids for one in found) if typed else 0
-        return _joined(one.ids for one in found), types, np.array([len(one) for one in found])
+        lengths = np.array([len(one) for one in found])
 
+        def joined(field: str, end: Any) -> np.ndarray:
+            flat = np.concatenate([self.engine.array(one, field) for one in found], dtype=np.int32)
+            return np.insert(flat, lengths.cumsum(), end) if self.end else flat
 
-def _joined(rows: Iterable[list[int]]) -> np.ndarray:
-    return np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+        types = joined("type_ids", [(one.type_ids or [0])[-1] for one in found]) if typed else 0
+        return joined("ids", self.end), types, lengths + len(self.end)
 
 
 _encoder = functools.lru_cache(maxsize=4)(_Encoder)  # a worker is sent the same tokenizer again for each run
@@ -140,7 +141,8 @@ class HuggingFaceTokenizer(Lazy, Columnar):
     `tokenizer` is a name on the hub, the path of a `tokenizer.json` or of its folder, a `tokenizers.Tokenizer`, or a
     fast tokenizer of `transformers`. Each of `outputs` is an int32 column. Rows are cut at the end to `max_length`,
     special tokens included, and with `padding` filled up to it at the end; the tokenizer's own settings for these play
-    no part. `pad_token` is by default the tokenizer's, or else `[PAD]` or `<pad>`.
+    no part. `pad_token` is by default the tokenizer's, or else `[PAD]` or `<pad>`. Every row ends with
+    `end_token`, such as `<|endoftext|>`, which is added unless the tokenizer puts it there itself.
 
     >>> from tokenizers import Tokenizer, models, pre_tokenizers
     >>> words = Tokenizer(models.WordPiece({"[PAD]": 0, "[UNK]": 1, "to": 2, "be": 3}, unk_token="[UNK]"))
@@ -156,6 +158,7 @@ class HuggingFaceTokenizer(Lazy, Columnar):
     outputs: Annotated[Sequence[_Output], NOT_EMPTY, DISTINCT] = ("input_ids",)
     add_special_tokens: bool = True
     pad_token: str | None = None
+    end_token: str | None = None
 
     reads = 0
     keeps_columns = False
@@ -181,17 +184,22 @@ class HuggingFaceTokenizer(Lazy, Columnar):
         if self.padding:
             self.pad_token = self._pad_token(self.pad_token or getattr(given, "pad_token", None))
 
+    def __repr__(self) -> str:
+        """Saved states hold this, and those from before there was an `end_token` do not name it."""
+        names = [one.name for one in dataclasses.fields(self) if one.name != "end_token" or self.end_token is not None]  # type: ignore[arg-type]
+        return f"{type(self).__qualname__}({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+
     def _pad_token(self, named: str | None) -> str:
         named = named or self._encoder.pad_token
         options = [named] if named else ["[PAD]", "<pad>"]
         for token in options:
-            if self._encoder.engine.token_to_id(token) is not None:
+            if self._encoder.uncut.token_to_id(token) is not None:
                 return token
         raise ValueError(f"{self.name}: the tokenizer has no token {' or '.join(options)}. Name one as pad_token.")
 
     @functools.cached_property
     def _encoder(self) -> _Encoder:
-        return _encoder(self.tokenizer.content, self.max_length, self.add_special_tokens)
+        return _encoder(self.tokenizer.content, self.max_length, self.add_special_tokens, self.end_token)
 
     def compute(self, *given: Column) -> tuple[Column, ...]:
         if len(given) not in (1, 2):
@@ -201,5 +209,5 @@ class HuggingFaceTokenizer(Lazy, Columnar):
         if not self.padding:
             return tuple(cut(np.full(ids.shape, flat[name], np.int32), lengths.tolist()) for name in self.outputs)
         used = np.arange(self.max_length or 0) < lengths[:, None]
-        pad = self._encoder.engine.token_to_id(self.pad_token)
+        pad = self._encoder.uncut.token_to_id(self.pad_token)
         return tuple(spread(flat[name], used, np.int32(pad if name == "input_ids" else 0)) for name in self.outputs)
