@@ -28,10 +28,11 @@ from feedline.ops.router import CannotMove, Resume, Routing
 
 State = dict[str, Any]
 
-VERSION = 2
+VERSION = 3
 _MOST_HASHES = 64
 _FIELDS: dict[int, dict[str, type]] = {1: {"world": list, "ops": list}}
 _FIELDS[2] = _FIELDS[1] | {"ranks": list, "any_rank": bool, "batch_sizes": list, "resized": bool}
+_FIELDS[3] = _FIELDS[2]
 
 
 class Saved(NamedTuple):
@@ -51,7 +52,7 @@ def _own_rows_from(plan: Plan) -> str:
     """The title of the first op whose checkpoint depends on which rank it is from, or ""."""
     for node in plan.nodes:
         if isinstance(node.op, Spool) and node.is_sharded:
-            return node.inputs[0].op.title
+            return node.op.follows
         if isinstance(node.op, View) and node.op.sums_sizes:
             if any(op.share and op.share.ranks > 1 and not op.share.padded for op in node.ops()):
                 return node.op.title

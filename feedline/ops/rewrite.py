@@ -67,7 +67,7 @@ def _merged(node: Node) -> Node:
 
 
 def _leaves_values_alone(op: Op) -> bool:
-    return isinstance(op, MarkPadding) or (isinstance(op, View) and (op.stacks or not op.batches))
+    return isinstance(op, MarkPadding) or (isinstance(op, View) and op.one_to_one and (op.stacks or not op.batches))
 
 
 class _Column(NamedTuple):

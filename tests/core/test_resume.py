@@ -105,7 +105,7 @@ def test_a_foreign_state_is_refused_by_name(tmp_path):
     ]:
         with pytest.raises(ValueError, match=named):
             resumed(other, state)
-    for damage, named in [({"version": 3}, "version 3"), ({"position": "1"}, "damaged"), ({"mark": [1]}, "damaged")]:
+    for damage, named in [({"version": 9}, "version 9"), ({"position": "1"}, "damaged"), ({"mark": [1]}, "damaged")]:
         with pytest.raises(ValueError, match=named):
             resumed(numbers(20).shuffle(4).batch(2), {**state, **damage})
     write_photos(tmp_path, 4)

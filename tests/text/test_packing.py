@@ -1,6 +1,8 @@
 """`Dataset.pack`."""
 
 import json
+import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,6 +60,58 @@ def test_nothing_is_lost_and_any_point_resumes(lengths, length, split, point):
     with build().create_dict_iterator(output_numpy=True) as iterator:
         iterator.load_state_dict(state)
         assert digests(iterator) == digests(packed[done:])
+
+
+def packed_by_hand(vectors, length, split):
+    """Each pack as its segments."""
+    packs, room = [], 0
+    for vector in vectors:
+        while vector:
+            if not room or (not split and len(vector) > room):
+                packs.append([])
+                room = length
+            packs[-1].append(vector[:room])
+            vector, room = vector[room:], max(0, room - len(vector))
+    return packs
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_bad_and_filtered_rows_against_a_model(seed):
+    rng = random.Random(seed)
+    length, split, mode = rng.randint(2, 9), seed % 2 == 0, ["SKIP", "REPLACE"][seed // 6]
+    vectors = [[100 * i + n for n in range(rng.randint(0, 20 if split else length))] for i in range(200)]
+    raises, scalar, floats = 3 * rng.randint(1, 20), 3 * rng.randint(21, 40), 3 * rng.randint(41, 60)
+    vectors[1], vectors[floats] = [1], [1]
+
+    def vector(x):
+        return 1 // 0 if x == raises else x if x == scalar else np.array(vectors[x], "f4" if x == floats else "i4")
+
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode[mode])
+    kept = [x + (x == raises) for x in range(200) if x % 3 < 2 and (x != raises or mode == "REPLACE")]
+    expected = packed_by_hand([vectors[x] for x in kept if x not in (scalar, floats)], length, split)
+    iterator = numbers(200).filter(lambda x: x % 3 < 2).map(vector).pack(length, split=split).create_tuple_iterator()
+    assert [[x[ids == n].tolist() for n in range(1, ids.max() + 1)] for x, ids, _ in iterator] == expected
+    assert len(iterator.bad_rows) == 3
+
+
+STORED = {
+    "indexed": lambda: numbers(40, shuffle=True).map(lambda x: np.full(x % 9, x)).pack(4).batch(2),
+    "filtered": lambda: sequences(range(12)).filter(lambda x: len(x) % 3).pack(11, split=False),
+    "shuffled": lambda: sequences(range(12)).pack(5).shuffle(3),
+}
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_stored_state_of_version_2_still_resumes(name):
+    stored = json.loads((Path(__file__).parents[1] / "data" / "state-v2-pack.json").read_text())[name]
+    iterator = STORED[name]().create_tuple_iterator()
+    iterator.load_state_dict(stored["state"])
+    assert [row[0].tolist() for row in iterator] == stored["rest"]
+
+
+def test_a_bad_row_that_no_pack_needs_is_no_error():
+    iterator = sequences([2] * 7 + [9]).pack(4, split=False).take(3).create_tuple_iterator()
+    assert [len(list(iterator)) for _ in range(3)] == [3, 3, 3]
 
 
 def test_contract():

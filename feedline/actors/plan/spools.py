@@ -3,6 +3,7 @@
 import enum
 
 from feedline.ops.base import Map, Op, Source, Stream, View
+from feedline.ops.lengths import ByLength, Measure
 from feedline.ops.node import Node
 
 
@@ -13,6 +14,9 @@ class Spool(Op):
     """
 
     name = "spool"
+
+    def __init__(self, follows: str) -> None:
+        self.follows = follows  # the title of the op that messages name in its place
 
     def describe(self) -> str:
         return ""
@@ -35,8 +39,16 @@ class _Drift(enum.IntEnum):
     ANY = 2  # any number of rows may come
 
 
-def _spooled(node: Node) -> Node:
-    return Node(Spool(), (node,), node.columns, throttled=node.throttled, streamed=True)
+def _spooled(node: Node, follows: Op | None = None) -> Node:
+    return Node(Spool((follows or node.op).title), (node,), node.columns, throttled=node.throttled, streamed=True)
+
+
+def _with_lengths(node: Node, op: ByLength, child: Node, drift: _Drift) -> Node:
+    """The node behind a spool that knows the length of each row."""
+    measure = op.measure()
+    measured = Node(measure, (child,), measure.reads, throttled=child.throttled, streamed=child.streamed)
+    spool = _spooled(measured, child.op if drift else op)
+    return node.replace(op=op.replace(own_spool=not drift), inputs=(spool,), streamed=True)
 
 
 def _bearable(op: Op) -> _Drift:
@@ -50,6 +62,8 @@ def _add_spools(node: Node, drops_bad_rows: bool, counts_bad_rows: bool) -> tupl
     op, bearable = node.op, _bearable(node.op)
     counts_bad_rows = counts_bad_rows and op.one_to_one
     below = [_add_spools(child, drops_bad_rows, counts_bad_rows) for child in node.inputs]
+    if isinstance(op, ByLength):
+        return _with_lengths(node, op, *below[0]), _Drift.NONE
     inputs = tuple(child if drift <= bearable else _spooled(child) for child, drift in below)
     node = node.replace(inputs=inputs, streamed=any(child.streamed for child in inputs))
     if isinstance(op, Stream):
@@ -73,4 +87,4 @@ def with_spools(root: Node, drops_bad_rows: bool, counts_bad_rows: bool) -> Node
 
 
 def without_spools(root: Node) -> Node:
-    return root.rebuilt(lambda node: node.inputs[0] if isinstance(node.op, Spool) else node)
+    return root.rebuilt(lambda node: node.inputs[0] if isinstance(node.op, Spool | Measure) else node)

@@ -17,6 +17,7 @@ from feedline.common.errors import Fault, OpError
 from feedline.common.settings import ErrorSamplesMode
 from feedline.ops.base import Stream
 from feedline.ops.joins import Merge
+from feedline.ops.lengths import Lengths, MeasureRouter
 from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
 from feedline.ops.router import CannotMove, Resume, Router, Unread
 
@@ -32,6 +33,7 @@ class HeldBlock(NamedTuple):
     handle: Handle
     rows: np.ndarray | None
     nbytes: int
+    lengths: np.ndarray | None = None  # of all its rows, behind a `Measure`
 
 
 class RestartPoint(NamedTuple):
@@ -150,7 +152,7 @@ class SpoolRouter(Router[Spool], of=Spool):
         for task in ticket.inputs:
             assert isinstance(task, Task)
             if state.error is None:
-                self._take_block(state, task.handle, task.report)
+                self._take_block(state, task.handle, task.report, self._measured(ticket, task.report))
             if task.report.checkpoint is not None:
                 (position, extra), last = task.report.checkpoint, task.report.done
         state.error = state.error or self._too_many_bad(state, max(ticket.input_size, position), last)
@@ -161,7 +163,20 @@ class SpoolRouter(Router[Spool], of=Spool):
                 state.append(good._replace(start=state.known, count=count, rows=good.rows.repeat(count)))
             self._add_restart_point(state, position, extra)
 
-    def _take_block(self, state: SpoolLap, handle: Handle, report: Report) -> None:
+    def _measured(self, ticket: Ticket, report: Report) -> np.ndarray | None:
+        """The lengths of a block's rows, if they were measured. A row that does not go with earlier ones is bad."""
+        measure = self.inputs[0]
+        if not (isinstance(measure, MeasureRouter) and report.rows):
+            return None
+        note = next(note for _, note in report.notes if isinstance(note, Lengths))
+        lengths, faults = measure.checked(ticket.lap, note)
+        if faults and self.routing.settings.error_mode == ErrorSamplesMode.RETURN:
+            report.rows, report.error = next(iter(faults.items()))
+        else:
+            ticket.faults += faults.values()
+        return lengths[: report.rows]
+
+    def _take_block(self, state: SpoolLap, handle: Handle, report: Report, lengths: np.ndarray | None) -> None:
         rows, count = None, report.rows
         state.bad += len(report.gaps)
         if self._replacing and (state.unreplaced or report.gaps):  # each gap takes the good row after it once more
@@ -170,9 +185,9 @@ class SpoolRouter(Router[Spool], of=Spool):
             rows = np.sort(np.concatenate([np.arange(count), gaps[gaps < count]]))
             count = len(rows)
         if count:
-            state.append(HeldBlock(state.known, count, handle, rows, report.nbytes))
+            state.append(HeldBlock(state.known, count, handle, rows, report.nbytes, lengths))
             if self._replacing:
-                state.last_good = HeldBlock(0, 1, handle, np.array([report.rows - 1]), 0)
+                state.last_good = HeldBlock(0, 1, handle, np.array([report.rows - 1]), 0, lengths)
         state.error = report.error
 
     def _too_many_bad(self, state: SpoolLap, total: int, last: bool) -> OpError | None:
@@ -180,7 +195,7 @@ class SpoolRouter(Router[Spool], of=Spool):
         if state.bad <= limit * max(total, _FEWEST_JUDGED) and not (last and state.bad and not state.known):
             return None
         return OpError(
-            f"{self.inputs[0].op.title}: {state.bad} of {total} rows are bad, which is all of them or more than the "
+            f"{self.op.follows}: {state.bad} of {total} rows are bad, which is all of them or more than the "
             f"limit of {limit:.0%}. iterator.bad_rows lists them; config.set_error_samples_limit sets the limit."
         )
 
@@ -194,6 +209,16 @@ class SpoolRouter(Router[Spool], of=Spool):
             points.append(RestartPoint(state.known, position, extra, inputs[0][1], state.bad))
 
     # Reading.
+
+    def lengths(self, lap: Lap, start: int) -> np.ndarray:
+        """Those of the rows that it holds from a position on."""
+        blocks, found = self.laps[lap].blocks, [np.empty(0, np.int64)]
+        for block in blocks[bisect.bisect_right(blocks, start, key=lambda block: block.start + block.count) :]:
+            assert block.lengths is not None
+            found.append(
+                (block.lengths if block.rows is None else block.lengths[block.rows])[max(0, start - block.start) :]
+            )
+        return np.concatenate(found)
 
     def held_rows(self, lap: Lap, positions: np.ndarray, inputs: list[Handle | Task]) -> tuple[Job, int]:
         """Add the blocks that hold some rows to `inputs`. Returns the job that picks the rows, and their bytes."""
@@ -233,7 +258,7 @@ class SpoolRouter(Router[Spool], of=Spool):
         return list(state.restart_points[self._restart_index(state, position)])
 
     def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
-        title = self.inputs[0].op.title
+        title = self.op.follows
         if resume.moved:
             raise CannotMove(
                 f"This state cannot move to another world size: what {title} gives depends on the "

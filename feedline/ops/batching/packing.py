@@ -1,24 +1,28 @@
-"""`pack`: sequences of any length into rows of one length."""
+"""`pack`: sequences of any length into rows of one length.
+
+The router lays the lengths of its input rows end to end, so where each pack begins is arithmetic on item numbers. Its
+join copies the items, in whichever process reads the packs.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any, Self, cast
 
 import numpy as np
 
-from feedline.blocks import columns, keys, values
+from feedline.blocks import columns, keys
 from feedline.blocks.block import KEY, Block
-from feedline.blocks.keys import Rng
-from feedline.ops.base import Cursor, Stream
-from feedline.ops.context import Context
+from feedline.blocks.columns import Column
+from feedline.ops.lengths import ByLength, KnowsLengths, Measure
 from feedline.ops.maps import require_columns, require_distinct
-from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.positions import ENDLESS, Checkpoint, Lap, Size
+from feedline.ops.router import Part, Resume, Route, Router, Unread
 from feedline.ops.transforms.general.columnar import filled
 from feedline.ops.transforms.text.common import spread
 
 
 @dataclass(eq=False)
-class Pack(Stream):
+class Pack(ByLength):
     length: int
     reads: Sequence[str]
     pad: float | dict[str, float]
@@ -26,6 +30,7 @@ class Pack(Stream):
     drop_remainder: bool
 
     name = "pack"
+    joins = True
 
     def describe(self) -> str:
         return f"pack({self.length})"
@@ -41,96 +46,169 @@ class Pack(Stream):
         require_columns(self, list(self.pad) if isinstance(self.pad, dict) else [], self.reads)
         return require_distinct(self, [*self.reads, "segment_ids", "position_ids"])
 
-    def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
-        return _Packer(self, position, extra or 0)
+    @property
+    def pads(self) -> dict[str, float]:
+        return {name: self.pad.get(name, 0) if isinstance(self.pad, dict) else self.pad for name in self.reads}
+
+    def measure(self) -> Measure:
+        return Measure(self.name, self.where, self.reads, list(self.pads.values()), None if self.split else self.length)
 
 
-class _Segment(NamedTuple):
-    """The items from `offset` on of the input row at `position`, or as many of them as fit."""
+def _counting_up(counts: np.ndarray) -> np.ndarray:
+    """0, 1, ... within each of some runs, as int32: the counts [2, 3] give [0, 1, 0, 1, 2]."""
+    firsts = (np.cumsum(counts) - counts).astype(np.int32)
+    made = np.arange(counts.sum(), dtype=np.int32)
+    made -= np.repeat(firsts, counts)
+    return made
 
-    position: int
-    offset: int
-    tag: np.ndarray
-    vectors: list[np.ndarray]
 
+@dataclass
+class _Fill:
+    """Makes packs of `counts` segments each. Segment i is `sizes[i]` items of row `rows[i]`, from `offsets[i]` on."""
 
-class _Packer(Cursor):
-    """Resumes from the first part of the unfinished row."""
+    length: int
+    pads: dict[str, float]
+    counts: np.ndarray
+    rows: np.ndarray
+    offsets: np.ndarray
+    sizes: np.ndarray
 
-    def __init__(self, op: Pack, position: int, offset: int) -> None:
-        self.op, self.position, self.resumed = op, position, (position, offset)
-        self.parts: list[_Segment] = []
-        self.room = op.length
-        self.blanks: list[np.ndarray] = []  # per column, its pad value in its dtype
+    def _items(self, column: Column) -> np.ndarray:
+        """Those of all segments, end to end. Segments that carry on from each other are copied as one."""
+        rows, stops = self.rows, self.offsets + self.sizes
+        firsts = np.flatnonzero(np.r_[True, (rows[1:] != rows[:-1]) | (self.offsets[1:] != stops[:-1])])
+        starts, stops = self.offsets[firsts], stops[np.r_[firsts[1:], len(rows)] - 1]
+        vectors = list(map(columns.rows(column).__getitem__, rows[firsts].tolist()))
+        for index in np.flatnonzero(stops - starts < list(map(len, vectors))).tolist():
+            vectors[index] = vectors[index][starts[index] : stops[index]]
+        return np.concatenate(vectors)
 
-    def _check(self, vectors: list[np.ndarray]) -> None:
-        op = self.op
-        for name, vector in zip(op.reads, vectors):
-            if not isinstance(vector, np.ndarray) or vector.ndim != 1 or values.is_text(vector):
-                raise ValueError(f'expected vectors of numbers, and column "{name}" holds {values.describe(vector)}.')
-            if len(vector) != len(vectors[0]):
-                raise ValueError(f'column "{op.reads[0]}" has {len(vectors[0])} items and "{name}" has {len(vector)}.')
-        if len(vectors[0]) > op.length and not op.split:
-            raise ValueError(f"its {len(vectors[0])} items do not fit in {op.length}. Truncate it, or pass split=True.")
-        if len(vectors[0]):
-            self.blanks = self.blanks or [
-                filled((), "pad_value", op.pad.get(name, 0) if isinstance(op.pad, dict) else op.pad, vector)
-                for name, vector in zip(op.reads, vectors)
-            ]
-            for name, vector, blank in zip(op.reads, vectors, self.blanks):
-                if vector.dtype != blank.dtype:
-                    raise ValueError(f'column "{name}" holds {vector.dtype} here, and {blank.dtype} before.')
-
-    def _close(self) -> list[_Segment]:
-        parts, self.parts, self.room = self.parts, [], self.op.length
-        return parts
-
-    def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
-        op, start = self.op, self.position
-        self.position += len(block)
-
-        def read(index: int, rng: Rng, given: Block = block) -> tuple[int, list[np.ndarray]]:
-            vectors = [columns.row(given.columns[name], index) for name in op.reads]
-            self._check(vectors)
-            return start + index, vectors
-
-        found, block = context.each_row(op.name, block, read, 0, False, op.reads)
-        with context.meter.span(context.node, op.name):
-            finished = []
-            for (position, vectors), tag in zip(found, block.tags):
-                size, offset = len(vectors[0]), self.resumed[1] if position == self.resumed[0] else 0
-                if not op.split and size > self.room:
-                    finished.append(self._close())
-                while offset < size:
-                    end = min(size, offset + self.room)
-                    self.parts.append(_Segment(position, offset, tag, [vector[offset:end] for vector in vectors]))
-                    self.room, offset = self.room - (end - offset), end
-                    if not self.room:
-                        finished.append(self._close())
-            if last and block.error is None and (rest := self._close()) and not op.drop_remainder:
-                finished.append(rest)
-            return Block.concat([self._rows(finished), Block.empty(block.error)])
-
-    def _rows(self, finished: list[list[_Segment]]) -> Block:
-        if not finished:
-            return Block.empty()
-        parts = [part for row in finished for part in row]
-        sizes = np.array([len(part.vectors[0]) for part in parts])
-        totals = np.array([sum(len(part.vectors[0]) for part in row) for row in finished])
-        used = np.arange(self.op.length) < totals[:, None]
-        made: dict[str, columns.Column] = {
-            name: spread(np.concatenate([part.vectors[index] for part in parts]), used, self.blanks[index])
-            for index, name in enumerate(self.op.reads)
-        }
-        segments = [number for row in finished for number in range(1, len(row) + 1)]
-        zero = np.int32(0)
-        made["segment_ids"] = spread(np.repeat(segments, sizes), used, zero)
-        made["position_ids"] = spread(np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes), used, zero)
-        tags = np.array([row[0].tag for row in finished])
-        tags[:, KEY] = keys.derive_many(tags[:, KEY], np.array([row[0].offset for row in finished]))
+    def __call__(self, blocks: list[Block]) -> Block:
+        (block,), firsts = blocks, np.cumsum(self.counts) - self.counts
+        flat = {name: self._items(block.columns[name]) for name in self.pads}
+        flat["segment_ids"] = np.repeat(_counting_up(self.counts) + np.int32(1), self.sizes)
+        flat["position_ids"] = _counting_up(self.sizes)
+        made: dict[str, Column]
+        if ((totals := np.add.reduceat(self.sizes, firsts)) == self.length).all():
+            made = {name: items.reshape(-1, self.length) for name, items in flat.items()}
+        else:
+            used = np.arange(self.length) < totals[:, None]
+            made = {
+                name: spread(items, used, filled((), "pad_value", self.pads.get(name, 0), items))
+                for name, items in flat.items()
+            }
+        tags = block.tags[self.rows[firsts]]
+        tags[:, KEY] = keys.derive_many(tags[:, KEY], self.offsets[firsts])
         return Block(made, tags)
 
-    def checkpoint(self) -> tuple[int, Checkpoint]:
-        if self.parts:
-            return self.parts[0].position, self.parts[0].offset
-        return self.resumed if self.position == self.resumed[0] else (self.position, 0)
+
+def _just(value: int) -> np.ndarray:
+    return np.array([value], np.int64)
+
+
+@dataclass
+class _Layout:
+    """The rows and packs of a lap that are still in use, as item numbers. The last of `packs` is still being filled.
+
+    Rows of 2, 0 and 5 items in packs of 4 have the `rows` [0, 2, 2, 7] and the `packs` [0, 4].
+    """
+
+    first_pack: int = 0
+    first_row: int = 0
+    packs: np.ndarray = field(default_factory=lambda: _just(0))  # where each begins
+    rows: np.ndarray = field(default_factory=lambda: _just(0))  # where each begins, and where the last one ends
+    final: bool = False
+
+    @property
+    def known_packs(self) -> int:
+        return self.first_pack + len(self.packs) - 1
+
+    @property
+    def known_rows(self) -> int:
+        return self.first_row + len(self.rows) - 1
+
+    def beginning(self, position: int) -> tuple[int, int, int]:
+        """A pack, or the last whose beginning is known, with the first input row that is left and its items used."""
+        position = min(position, self.known_packs)
+        item = int(self.packs[position - self.first_pack])
+        index = int(np.searchsorted(self.rows, item))
+        index -= index == len(self.rows) or int(self.rows[index]) > item
+        return position, self.first_row + index, item - int(self.rows[index])
+
+
+class _PackRouter(Router[Pack], of=Pack):
+    def start(self) -> None:
+        self._layouts: dict[Lap, _Layout] = self.per_lap()
+
+    def _later_packs(self, layout: _Layout) -> np.ndarray:
+        """Where the packs begin that follow those which the known rows complete."""
+        begun, length = int(layout.packs[-1]), self.op.length
+        if self.op.split:
+            return np.arange(begun + length, layout.rows[-1] + 1, length)
+        rows = layout.rows[np.searchsorted(layout.rows, begun) :]
+        complete = int(np.searchsorted(rows, rows[-1] - length, "right"))  # a pack that begins at one of these rows is
+        following, found, index = (np.searchsorted(rows, rows[:complete] + length, "right") - 1).tolist(), [], 0
+        while index < complete:
+            found.append(index := following[index])
+        return rows[found]
+
+    def _layout(self, lap: Lap) -> _Layout:
+        """Brought up to date with the rows that have arrived."""
+        layout = self._layouts.get(lap) or self._layouts.setdefault(lap, _Layout())
+        known, final = self.inputs[0].size(lap, 0)
+        if known > layout.known_rows:
+            lengths = cast(KnowsLengths, self.inputs[0]).lengths(lap, layout.known_rows)
+            layout.rows = np.concatenate([layout.rows, layout.rows[-1] + np.cumsum(lengths)])
+            layout.packs = np.concatenate([layout.packs, self._later_packs(layout)])
+        if final and known <= layout.known_rows and not layout.final:
+            layout.final = True
+            if layout.rows[-1] > layout.packs[-1] and not self.op.drop_remainder:
+                layout.packs = np.append(layout.packs, layout.rows[-1])
+        return layout
+
+    def size(self, lap: Lap, want: int) -> Size:
+        if want >= ENDLESS // 2 and self.inputs[0].size(lap, ENDLESS).known == ENDLESS:
+            return Size(ENDLESS, False)
+        layout = self._layout(lap)
+        if want > layout.known_packs:  # one more row may be all that it takes
+            self.inputs[0].size(lap, layout.known_rows + 1)
+        return Size(layout.known_packs, layout.final)
+
+    def route(self, lap: Lap, positions: np.ndarray) -> Route:
+        layout = self._layout(lap)
+        edges, index = layout.rows, positions - layout.first_pack
+        starts, stops = layout.packs[index], layout.packs[index + 1]
+        firsts = np.searchsorted(edges, starts, "right") - 1
+        spans = np.searchsorted(edges, stops) - firsts
+        packs, rows = np.repeat(np.arange(len(index)), spans), np.repeat(firsts, spans) + _counting_up(spans)
+        has_items = edges[rows + 1] > edges[rows]
+        packs, rows = packs[has_items], rows[has_items]
+        begins, ends = np.maximum(starts[packs], edges[rows]), np.minimum(stops[packs], edges[rows + 1])
+        needed, numbers = np.unique(rows, return_inverse=True)
+        fill = _Fill(self.op.length, self.op.pads, np.bincount(packs), numbers, begins - edges[rows], ends - begins)
+        return Route([Part(self.inputs[0], lap, needed + layout.first_row)], fill)
+
+    def unread(self, lap: Lap, position: int) -> list[Unread]:
+        return super().unread(lap, self._layout(lap).beginning(position)[1])
+
+    def own_checkpoint(self, lap: Lap, position: int, inputs: list[Checkpoint]) -> Checkpoint:
+        return [*self._layout(lap).beginning(position), inputs[0]]
+
+    def _upgraded(self, checkpoint: Checkpoint) -> Checkpoint:
+        """In states of versions 1 and 2, a pack has a spool's checkpoint, and its input no `Measure`."""
+        pack, row, offset, below, _ = checkpoint
+        spooled = [row, row, None, below, 0] if self.op.own_spool or below is None else below
+        output, position, extra, inner, bad = spooled
+        return [pack, row, offset or 0, [output, position, extra, inner and [[], inner], bad]]
+
+    def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
+        pack, row, offset, below = self._upgraded(checkpoint) if len(checkpoint) == 5 else checkpoint
+        self._layouts[lap] = _Layout(pack, row, _just(offset))
+        super().restore(lap, below, resume)
+
+    def release(self, lap: Lap, position: int) -> None:
+        layout = self._layout(lap)
+        pack, row, _ = layout.beginning(position)
+        layout.packs, layout.rows = layout.packs[pack - layout.first_pack :], layout.rows[row - layout.first_row :]
+        layout.first_pack, layout.first_row = pack, row
+        self.inputs[0].release(lap, row)
