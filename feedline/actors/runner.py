@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 from feedline.actors.job import Advance, Combine, Compute, Given, Job, Read, Report
 from feedline.blocks.block import PADDING, Block
-from feedline.common.errors import is_own_file
+from feedline.blocks.keys import derive
+from feedline.common.errors import Fault, is_own_file
 from feedline.common.settings import Settings
 from feedline.native._order import tags
 from feedline.ops.base import Cursor
-from feedline.ops.context import Context
+from feedline.ops.context import Cancelled, Context
 from feedline.ops.meter import Meter, queued_seconds
 from feedline.ops.node import Node
 from feedline.storage.requests import waited
@@ -64,17 +65,36 @@ class Runner:
         self._cursors: dict[int, Cursor] = {}
         self._busy: dict[int, tuple[Context, float]] = {}  # by thread
         self._cancelled = False
+        self._unbuilt = [number for number, node in self._nodes.items() if node.op.builds]
+        self._unfit: Fault | None = None  # why one of those could not be built
+
+    def start(self) -> Fault | None:
+        """Have the kernels build what they need, once, on the one thread that runs their jobs. Returns a failure."""
+        while self._unbuilt and self._unfit is None:
+            if self._cancelled:
+                raise Cancelled
+            context, thread = Context(self._settings, Meter(), self._own_process), threading.get_ident()
+            context.node, context.row_key = self._unbuilt.pop(0), derive(self._seed, 2)
+            self._busy[thread] = context, time.perf_counter()
+            try:
+                self._kernels[context.node].set_up(context)
+            except (Exception, SystemExit) as error:
+                self._unfit = context.fault(error, None, user_code=True)
+            finally:
+                del self._busy[thread]
+        return self._unfit
 
     def run(
         self, job: Job, blocks: Sequence[Block], profiled: bool = False, trail: Callable[[Context], None] | None = None
     ) -> tuple[Block, Report]:
         """Raises `Cancelled` once `cancel` has been called."""
+        unfit = self.start()
         start, waited_before, thread = time.perf_counter(), waited() + queued_seconds(), threading.get_ident()
         context = Context(self._settings, Meter(profiled), self._own_process, trail)
         self._busy[thread] = context, start
         context.cancelled = self._cancelled
         try:
-            block = self._evaluate(job, blocks, context)
+            block = self._evaluate(job, blocks, context) if unfit is None else Block.empty(unfit)
         finally:
             del self._busy[thread]
         report = Report(len(block), block.nbytes, time.perf_counter() - start, block.error, block.gaps, pid=os.getpid())

@@ -15,6 +15,7 @@ from feedline.actors.plan.planner import plan_to_look
 from feedline.actors.reader import Reader
 from feedline.api import previewing
 from feedline.api.cache import DatasetCache
+from feedline.api.mapping import ModelArguments, as_model, as_operations, as_steps, is_model
 from feedline.api.pipeline import Call, Pipeline, recorded
 from feedline.api.pipeline_json.writing import written
 from feedline.api.splitting import split_ops
@@ -53,17 +54,14 @@ from feedline.ops.combining.chain import Concat, Level, Repeat
 from feedline.ops.combining.mix import Mix
 from feedline.ops.combining.same_types import SameTypes
 from feedline.ops.combining.zip import Zip
-from feedline.ops.extensions import Declared
 from feedline.ops.flat_map import FlatMap
-from feedline.ops.maps import Apply, Batched, Filter, MarkPadding, Select, require_columns
+from feedline.ops.maps import Apply, Filter, MarkPadding, Select, require_columns
 from feedline.ops.node import Node
 from feedline.ops.ordering.sampled import sampled
 from feedline.ops.ordering.samplers import BaseSampler, DistributedSampler, RandomSampler, stacked
 from feedline.ops.ordering.shard import Shard
 from feedline.ops.ordering.views import ShuffleWindows, Skip, Take
 from feedline.ops.positions import ENDLESS
-from feedline.ops.steps import Step
-from feedline.ops.transform import Function, Transform, as_transform
 from feedline.ops.transforms.text.sentence_piece import SentencePieceModel, SentencePieceVocab
 from feedline.ops.transforms.text.vocab import FrequencyRange, Specials, Vocab
 
@@ -71,9 +69,9 @@ _AllOrSome = Annotated[int, Rule(lambda count: count == -1 or count > 0, "be -1 
 _Epochs = Annotated[int, between(-1, INT32_MAX), Rule(bool, "be -1 or positive", RuntimeError)]
 _SomeNames = Annotated[Names, NOT_EMPTY]
 _BatchSize = Positive | Callable[[BatchInfo], int]
+_Amount = Annotated[float, between(0, INT32_MAX)]
 _RowSize = int | Sequence[int] | None
 T = TypeVar("T")
-_CLASSES = (Transform, Declared)  # callable, and yet a mistake where their instances are meant
 _FLAT_MAP_ROWS = 256  # how many rows of the dataset that `flat_map` gets for a row are made at once
 
 log = logging.getLogger("feedline")
@@ -119,6 +117,13 @@ class Dataset(Pipeline):
         callbacks: DSCallback | Sequence[DSCallback] | None = None,
         offload: bool | None = None,
         batched: bool = False,
+        init_args: Sequence[Any] | None = None,
+        init_kwargs: dict[str, Any] | None = None,
+        batch_size: Positive | None = None,
+        num_cpus: _Amount | None = None,
+        num_gpus: _Amount | None = None,
+        memory: Count | None = None,
+        resources: dict[Name, _Amount] | None = None,
     ) -> "Dataset":
         """Apply transforms and functions in turn to some columns, by default the first.
 
@@ -126,18 +131,21 @@ class Dataset(Pipeline):
         several columns. Functions run in this process, on `num_parallel_workers` threads or else one, unless
         `python_multiprocessing` sends them to workers. With `batched`, they get whole columns of any number of rows,
         and must treat each row on its own. With `offload`, an image chain runs on the device of `to_device`.
+
+        A class that defines `__call__` is a model. Each of `num_parallel_workers` workers, by default one, builds it
+        once from `init_args` and `init_kwargs`, and calls its `close` at the end. With `batch_size`, a model or a
+        function gets columns of that many consecutive rows. `num_cpus`, `num_gpus`, `memory` in bytes and Ray's custom
+        `resources` are what each of its workers needs.
         """
-        steps = []
-        for operation in operations if isinstance(operations, list | tuple) else [operations]:
-            if not callable(operation) or (isinstance(operation, type) and issubclass(operation, _CLASSES)):
-                raise ValueError(f"map: operations must be transforms or functions, got {operation!r}.")
-            for transform in as_transform(operation).flattened():
-                whole = batched and isinstance(transform, Function)
-                steps.append(Step(Batched(transform.function) if whole else transform))  # type: ignore[attr-defined]
-        if not steps:
-            raise ValueError("map: operations must not be empty.")
+        operations, reads, writes = as_operations(operations), as_names(input_columns), as_names(output_columns)
         processes = self._allows_processes(python_multiprocessing)
-        op = Apply(steps, as_names(input_columns), as_names(output_columns), processes)
+        arguments = ModelArguments(init_args, init_kwargs, batch_size, num_cpus, num_gpus, memory, resources)
+        if is_model(operations, arguments):
+            others = {"cache": cache, "callbacks": callbacks, "offload": offload, "sync_wait": self.is_sync()}
+            if other := next(filter(others.get, others), None):
+                raise ValueError(f"map: {arguments.cause} cannot be combined with {other}.")
+            return self._then(as_model(operations, reads, writes, arguments, batched, processes), num_parallel_workers)
+        op = Apply(as_steps(operations, batched), reads, writes, processes)
         watchers = [callbacks] if isinstance(callbacks, DSCallback) else callbacks
         if watchers and (cache or offload):
             raise ValueError("map: callbacks cannot be combined with cache or offload.")
@@ -677,7 +685,7 @@ class SourceDataset(Dataset):
         index = checks.check(type(self).__name__, "index", index, int)
         key = (self._epochs.edited_at, self._seed())
         if self._access is None or self._access[0] != key:
-            if self._streamed() or self._batching:
+            if self._sequential() or self._batching:
                 raise OpError(f"{self._op.title}: its rows can only be read in order, so it cannot be indexed.")
             plain = {"executor": "inline", "error_mode": settings.ErrorSamplesMode.RETURN}
             self._access = key, RandomAccess(self._plan(plan_to_look, None, **plain))

@@ -101,8 +101,12 @@ class Pipeline:
         return self._tree().ops()
 
     def _streamed(self) -> bool:
-        """Whether its rows can only be read in order."""
+        """Whether the number of its rows is known only by making them."""
         return not all(op.one_to_one for op in self._ops())
+
+    def _sequential(self) -> bool:
+        """Whether its rows can only be read in order."""
+        return any(op.sequential for op in self._ops())
 
     def _first_inputs(self) -> Iterator[Op]:
         """Its last op, the one before that along the first input, and so on to a source."""
@@ -150,7 +154,15 @@ class Pipeline:
 
     @contextlib.contextmanager
     def _look(self, seed: int | None = None, at_once: int = 1) -> Iterator[tuple[list[str], Iterator[Row]]]:
-        """The column names, and the first epoch's rows, made on this thread as they are taken. It uses up nothing."""
+        """The column names, and the first epoch's rows, made on this thread as they are taken. It uses up nothing.
+
+        A map with resources of its own cannot run here, so its pipeline runs as it would in a loop.
+        """
+        if any(op.resources is not None for op in self._ops()):
+            reader = Reader(functools.partial(self._plan, plan_to_look), self._seed() if seed is None else seed, 0)
+            with contextlib.closing(reader):
+                yield reader.names, iter(reader.next_row, None)
+            return
         plan = self._plan(plan_to_look, seed, executor="inline")
         with contextlib.closing(direct_rows(plan, at_once)) as rows:
             yield plan.visible_columns, rows

@@ -25,6 +25,10 @@ class _Result(Dataset):
 class MapDataset(_Result, ops=("map",)):
     """What `map` returns."""
 
+    def _arguments(self) -> dict[str, Any]:
+        """Programs find a pipeline's batch op by looking for `batch_size`, so a map has one only if it was given."""
+        return {name: one for name, one in super()._arguments().items() if name != "batch_size" or one is not None}
+
 
 class FilterDataset(_Result, ops=("filter",)):
     """What `filter` returns."""

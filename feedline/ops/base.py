@@ -19,6 +19,7 @@ from feedline.blocks.block import Block
 from feedline.blocks.columns import Column
 from feedline.ops.context import Context
 from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.resources import Resources
 from feedline.ops.snapshot import Watch
 from feedline.storage.requests import concurrently
 
@@ -42,6 +43,9 @@ class Share(NamedTuple):
 
 class Kernel:
     """Computes an op's rows in one process: it has `read`, `apply` or `open`, as the op's kind says."""
+
+    def set_up(self, context: Context) -> None:
+        """Make what it needs, if its op `builds`. Called once, on the thread that then runs its tasks."""
 
     def leave_thread(self) -> None:
         """Free what it holds for the calling thread, which runs no more tasks."""
@@ -75,10 +79,13 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
     third_party = False  # whether it has code from outside feedline, which a new interpreter would lack
     stays_put = False  # whether it keeps rows where it runs, so that it cannot start on threads and move to Ray
     holds_resources = False  # whether its kernel opens something that should be closed by the time its loader is
+    builds = False  # whether its kernel has a costly `set_up`, such as loading a model
+    resources: Resources | None = None  # what each replica needs. Such an op gets workers of its own
 
     # Traits that decide how its rows are counted and keyed.
     one_to_one = True  # whether the number of its rows follows from its inputs' sizes, without computing any
     keyed = True  # whether it has a `place`: a number that its random orders and its rows' keys derive from
+    rows_per_call: int | None = None  # for a map whose rows are computed in fixed groups of consecutive positions
     shuffles = False
     batches = False  # whether each of its rows is a batch of its input's
     passes: float = 1  # how often it goes through its input in one lap
@@ -101,6 +108,11 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
     def title(self) -> str:
         """How messages name it: "map at train.py:41"."""
         return f"{self.name} at {self.where}" if self.where else self.name
+
+    @property
+    def sequential(self) -> bool:
+        """Whether its rows can be had only in order, from a run, and not one at a time by index."""
+        return not self.one_to_one
 
     def remarks(self) -> list[str]:
         """Why it is slower than it could be, for `explain`."""

@@ -79,6 +79,27 @@ class Context:
         finally:
             self._caching = False
 
+    @contextlib.contextmanager
+    def drawing(self, rng: Rng) -> Iterator[None]:
+        """Goes around user code that is not called for one row, and gives it the generators that a row would get."""
+        self._enter_row(rng)
+        try:
+            yield
+        finally:
+            keys.active.rng = None
+
+    @contextlib.contextmanager
+    def one_call(self, step: str, batch: Block, draw: int) -> Iterator[None]:
+        """Goes around a call of user code on rows that are never taken apart. It draws as their first row would."""
+        self.step, self._block, self._row = f"a batch of {step}", batch, 0
+        if self.cancelled:
+            raise Cancelled
+        if self.trail is not None:
+            self.trail(self)
+        with self.meter.span(self.node, step) as span, self.drawing(Rng(batch.tag(0)[KEY], draw)):
+            yield
+            span.rows = len(batch)
+
     def whole(self, step: str, block: Block, function: Callable[[], T | None]) -> T | None:
         """Try a step on a whole block at once. After None, call `each_row`, which also finds a bad row."""
         if self.trail is not None:

@@ -128,7 +128,7 @@ class Tuner(Tallies):
         for number, stage in enumerate(run.plan.stages):
             size, cores, _ = snapshot.stages[number]
             steps = [read(window, f"step {at}") for at, step in enumerate(tally.steps) if step["stage"] == number]
-            if stage.ordered or not size or not any(step["rows"] for step in steps):
+            if stage.ordered or stage.resources or not size or not any(step["rows"] for step in steps):
                 continue
             busy = read(window, f"stage {number}")["busy"]
             load, capacity = busy / seconds / size, size * max(step["rows"] for step in steps) / busy

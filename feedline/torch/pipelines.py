@@ -79,8 +79,8 @@ class StreamedRows(Rows, IterableDataset):
     def check_order(self, shuffle: bool | None, sampler: Any, batch_sampler: Any) -> None:
         if shuffle or batch_sampler is not None or not isinstance(sampler, SequentialSampler | None):
             raise ValueError(
-                "DataLoader: this pipeline is read in order, as it is sharded, batched, filtered or streamed. "
-                "Shuffle within it, and pass neither shuffle nor a sampler."
+                "DataLoader: this pipeline is read in order, as it is sharded, batched, filtered or streamed, or "
+                "maps a model. Shuffle within it, and pass neither shuffle nor a sampler."
             )
 
     def __len__(self) -> int:
@@ -96,7 +96,7 @@ class StreamedRows(Rows, IterableDataset):
 def _is_indexable(pipeline: Pipeline) -> bool:
     tree = pipeline._tree()
     drops_bad_rows = settings.current.error_mode != settings.ErrorSamplesMode.RETURN
-    in_order = any(op.batches or op.throttles or not op.one_to_one for op in tree.ops())
+    in_order = any(op.batches or op.throttles or op.sequential for op in tree.ops())
     return not (tree.is_sharded or drops_bad_rows or in_order) and pipeline._count() < ENDLESS
 
 

@@ -12,6 +12,7 @@ from feedline.actors.scheduler.tickets import Task
 from feedline.common.errors import OpError, warn_once
 
 DEPTH = 2  # tasks per replica: one running, and one queued so that it never waits for the scheduler
+CLOSING = 10.0  # seconds that a model gets to finish its call and to close, once its run has ended
 
 
 def do_without_workers(stage: Stage, cause: BaseException, has_worked: bool = False) -> None:

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from feedline.actors.executors import capacity
 from feedline.actors.executors.base import Executor, Listener, do_without_workers
 from feedline.actors.executors.ray import cluster
 from feedline.actors.executors.threads import ThreadExecutor
@@ -23,6 +24,8 @@ class Executors:
 
     def __call__(self, stage: Stage) -> Executor:
         if not stage.remote:
+            if stage.resources is not None:
+                capacity.local_variables(self._listener.plan.stages, stage)  # only to refuse what this machine lacks
             return ThreadExecutor(stage, self._listener)
         try:
             workers = self._with_workers(stage)
@@ -37,13 +40,15 @@ class Executors:
     def _with_workers(self, stage: Stage) -> Executor:
         """The imports wait until now, since they load Arrow or Ray."""
         if not stage.on_ray:
+            from feedline.actors.executors.processes.dedicated import DedicatedProcesses
             from feedline.actors.executors.processes.executor import ProcessExecutor
 
-            return ProcessExecutor(stage, self._listener)
+            return (ProcessExecutor if stage.resources is None else DedicatedProcesses)(stage, self._listener)
         cluster.start(self._listener.plan.settings)
+        from feedline.actors.executors.ray.dedicated import DedicatedActors
         from feedline.actors.executors.ray.executor import RayExecutor
 
-        return RayExecutor(stage, self._listener, self._in_use)
+        return (RayExecutor if stage.resources is None else DedicatedActors)(stage, self._listener, self._in_use)
 
 
 class WarmStart:

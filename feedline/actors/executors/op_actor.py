@@ -37,6 +37,13 @@ class OpActor:
         self._runner, self._copy = runner, copy
         self._running = threading.Lock()  # held during a job, so that no kernel is closed under it
 
+    def start(self) -> Report:
+        """Build the stage's models. The report has the failure, if there is one, and what was printed."""
+        with self._running, contextlib.redirect_stdout(_out), contextlib.redirect_stderr(_err):
+            if (fault := self._runner.start()) is not None:
+                self._make_portable(fault)
+        return Report(0, 0, 0.0, fault, printed=(_drained(_out), _drained(_err)), pid=os.getpid())
+
     def run(
         self, job: Job, blocks: Sequence[Block], profiled: bool, trail: Callable[[Position], None] | None
     ) -> tuple[Block, Report]:

@@ -25,6 +25,12 @@ class WorkerDied(Exception):
     pass
 
 
+def _show_printed(report: Report) -> None:
+    for stream, text in zip((sys.stdout, sys.stderr), report.printed):
+        if text:
+            stream.write(text)
+
+
 class Replica:
     """A stage's op actor in one worker. A subclass reaches that worker; the attributes here are the executor's.
 
@@ -53,9 +59,9 @@ class Replica:
     def ask_activity(self) -> Future[Any]:
         raise NotImplementedError
 
-    def confirm_start(self) -> None:
-        """Once `started` is done. Raises `WorkerDied` or `OpError`."""
-        self.started.result()
+    def confirm_start(self) -> Report:
+        """Once `started` is done: how building its models went. Raises `WorkerDied` or `OpError`."""
+        return self.started.result()
 
     def outcome(self, task: Task) -> tuple[Handle, Report]:
         """Once the task's future is done. Raises `WorkerDied`, `Lost` or `OpError`."""
@@ -84,6 +90,9 @@ class WorkerExecutor(Generic[ReplicaT]):
 
     A replica gets up to `DEPTH` tasks, the least loaded one first. When it dies or stops answering, its tasks go back
     to the scheduler and another takes its place. The last one that works stays until its successor is ready.
+
+    A stage with resources of its own has no deadline for its start: it may wait for a GPU, and then hold the GIL for
+    minutes while it loads a model. Each attempt may cost that much, so it makes few.
     """
 
     most_failed_starts = 12  # in a row, beyond one for each replica
@@ -95,6 +104,8 @@ class WorkerExecutor(Generic[ReplicaT]):
         self.replicas = self._failed_starts = 0
         self._empty_since = time.monotonic()
         self._has_worked = self._closed = False
+        if stage.resources is not None:
+            self.most_failed_starts = 1
 
     def places(self) -> Sequence[Hashable]:
         """Where there should be replicas now. A place that comes twice gets two."""
@@ -146,12 +157,16 @@ class WorkerExecutor(Generic[ReplicaT]):
         if replica not in self._replicas:
             return
         try:
-            replica.confirm_start()
+            report = replica.confirm_start()
         except WorkerDied as death:
             self._failed_starts += 1
             if self._failed_starts > self.most_failed_starts + len(self._replicas):
-                self.give_up(death)
+                hint = " Does its model crash while it is built, or is memory short?" * self._stage.builds
+                self.give_up(WorkerDied(f"{death}{hint}"))
             return self._lose(replica)
+        _show_printed(report)
+        if report.error is not None:
+            raise self._listener.plan.error(report.error)
         replica.ready, self._has_worked, self._failed_starts = True, True, 0
         self.replicas += 1
         self._file(replica)
@@ -221,9 +236,7 @@ class WorkerExecutor(Generic[ReplicaT]):
         replica.heard, replica.activity = time.monotonic(), []
         self._file(replica)
         if isinstance(outcome, tuple):
-            for stream, text in zip((sys.stdout, sys.stderr), outcome[1].printed):
-                if text:
-                    stream.write(text)
+            _show_printed(outcome[1])
             self._listener.finished(task, *outcome)
         elif not task.ticket.dropped:
             raise outcome
@@ -237,7 +250,7 @@ class WorkerExecutor(Generic[ReplicaT]):
                 self._lose(replica)
             elif replica.tasks and now - replica.heard > _OVERDUE + 2 * (self.task_seconds - 0.1):
                 self._check_on(replica, now, timeout * 2 ** next(iter(replica.tasks)).deaths)
-        if not self.replicas and now - self._empty_since > _START_TIMEOUTS * timeout:
+        if not self.replicas and self._stage.resources is None and now - self._empty_since > _START_TIMEOUTS * timeout:
             self._empty_since = now
             for replica in list(self._replicas):
                 self.froze(replica)

@@ -32,5 +32,6 @@ def survives_fork(root: Node) -> bool:
     loaded = _WITH_THREADS & sys.modules.keys()
     if getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)():
         loaded.add("cuda")
-    functions = [function for op in root.ops() if op.runs_in == RunsIn.WORKER for function in op.functions()]
+    forked = [op for op in root.ops() if op.runs_in == RunsIn.WORKER and op.resources is None]
+    functions = [function for op in forked for function in op.functions()]
     return not loaded or not any(word in loaded for value in reachable(functions) for word in _words(value))

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from feedline.actors.plan.spools import Spool
 from feedline.common.settings import Settings
-from feedline.ops.base import RunsIn, Source, Stream, View
+from feedline.ops.base import Map, RunsIn, Source, Stream, View
 from feedline.ops.node import Node
+from feedline.ops.resources import Resources, in_words
 
 EXECUTORS = ("auto", "inline", "processes", "ray")
 HEAVY = 2e-5  # seconds per row from which an op is worth sending to another process
@@ -25,10 +26,23 @@ class Stage:
     nodes: list[Node] = field(default_factory=list)
     on_ray: bool = False  # whether those workers are Ray actors, and not local processes
     warm_start: bool = False  # it runs on threads until its workers are up
+    resources: Resources | None = None  # of each replica. Such a stage is one op's, and has workers of its own
 
     @property
     def title(self) -> str:
-        return self.nodes[-1].op.title
+        return self.nodes[-1 if self.resources is None else 0].op.title
+
+    @property
+    def wanted(self) -> int:
+        """The replicas of a stage with resources."""
+        return self.replicas or 1
+
+    def asks(self, on_cluster: bool) -> str:
+        """Its request, for messages."""
+        assert self.resources is not None
+        each = in_words(self.resources.amounts(on_cluster))
+        wish = f"{self.wanted} replicas with {each} each" if self.wanted > 1 else f"1 replica with {each}"
+        return f"{self.title} asks for {wish}"
 
     @property
     def computing(self) -> list[Node]:
@@ -48,6 +62,10 @@ class Stage:
     def holds_resources(self) -> bool:
         return any(node.op.holds_resources for node in self.nodes)
 
+    @property
+    def builds(self) -> bool:
+        return any(node.op.builds for node in self.nodes)
+
     @functools.cached_property
     def stateful(self) -> bool:
         return any(isinstance(node.op, Stream) for node in self.nodes)
@@ -63,6 +81,8 @@ class Stage:
         count = {None: f"one {unit} per core", 1: f"1 {unit}"}.get(self.replicas, many)
         if not self.remote:
             return f"{count} in this process"
+        if self.resources is not None and (amounts := self.resources.amounts()):
+            return f"{count} with {in_words(amounts)}{' each' * (self.wanted > 1)}"
         return f"{count}, and threads of this process until one is up" if self.warm_start else count
 
 
@@ -87,7 +107,8 @@ class _Placer:
     """Places nodes in two passes, so that rows change process as seldom as possible.
 
     On the way up from the sources, a node that is heavy or has user code gets the stage that it asks for, and a light
-    one joins the stage of its inputs. On the way down, a node that still has none joins the stage that reads it.
+    one joins the stage of its inputs. On the way down, a node that still has none joins the stage that reads it. A
+    node that has resources of its own shares them only with the maps after it that do no work, such as `project`.
     """
 
     def __init__(self, root: Node, settings: Settings) -> None:
@@ -114,6 +135,8 @@ class _Placer:
         stream, view = isinstance(op, Stream), isinstance(op, View)
         if not op.describe() or (isinstance(op, View) and not (unfused and op.joins)):
             return None
+        if op.resources is not None:
+            return Stage(not self.inline, 1 if self.inline else op.workers or 1, resources=op.resources)
         if not view and (op.runs_in == RunsIn.TRAINER or (op.runs_in == RunsIn.WORKER and self.inline)):
             parallel = op.runs_in == RunsIn.TRAINER and not stream and not self.settings.debug
             return Stage(False, (parallel and op.workers) or 1)
@@ -131,7 +154,9 @@ class _Placer:
         """The one stage that all of a node's inputs have, if the node may join it."""
         below = {self.stages.get(child.id) for child in node.inputs}
         may_join = not isinstance(node.op, Spool) and node not in self.left_to_consumer
-        return below.pop() if may_join and len(below) == 1 else None
+        stage = below.pop() if may_join and len(below) == 1 else None
+        does_no_work = isinstance(node.op, Map) and not (node.op.fallible or node.op.cost)
+        return stage if stage is None or stage.resources is None or does_no_work else None
 
     def upward(self, node: Node) -> None:
         for child in node.inputs:
@@ -144,7 +169,7 @@ class _Placer:
         if node.id not in self.stages and not spool and not isinstance(op, View):
             spooled = [self.stages.get(inner.inputs[0].id) for inner in node.walk() if isinstance(inner.op, Spool)]
             remote = self.forced and all(stage is None or stage.remote for stage in spooled)
-            if above is not None and (above.remote or not remote):
+            if above is not None and above.resources is None and (above.remote or not remote):
                 self.stages[node.id] = above
             else:
                 self.stages[node.id] = self._shared(remote, self.replicas if remote or op.drops_gil else 1)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from feedline.actors.executors.base import Executor, Listener
+from feedline.actors.executors.base import CLOSING, Executor, Listener
 from feedline.actors.executors.choice import Executors
 from feedline.actors.executors.threads import join_threads
 from feedline.actors.job import Handle, Lost, Position, Report
@@ -154,8 +154,11 @@ class Run:
         self.wake()
 
     def allow(self, epoch: int) -> None:
-        """Let the run work to the end of this epoch. Workers first get the user's code and objects as they now are."""
-        stale = [stage for stage in self.plan.stages if stage.remote and stage.user_code]
+        """Let the run work to the end of this epoch. Workers first get the user's code and objects as they now are.
+
+        Those that have built a model keep it.
+        """
+        stale = [stage for stage in self.plan.stages if stage.remote and stage.user_code and not stage.builds]
         fresh = {stage: self._make_executor(stage) for stage in stale}
         with self._lock:
             for stage, executor in fresh.items():
@@ -189,8 +192,8 @@ class Run:
     def join(self) -> None:
         """Wait until a closed run has freed its executors."""
         self._thread.join(5)
-        for executor in self._scheduler.dispatcher.executors.values():
-            executor.join(1)
+        for stage, executor in self._scheduler.dispatcher.executors.items():
+            executor.join(CLOSING if stage.builds else 1)
 
     # For executors and routers.
 
@@ -298,8 +301,10 @@ class Run:
             return f": waiting for {self.plan.step_name(slowest.node, slowest.step)}{row}, which is at\n{slowest.stack}"
         if (helping := self._helper.activity()) is not None:
             return f": waiting for {helping[0]}, which is at\n{helping[1]}"
-        queued = [stage.title for stage, tasks in dispatcher.queues.items() if tasks]
-        return f". No worker is ready for {queued[0]}." if queued else ". No op runs."
+        if (stage := next((stage for stage, tasks in dispatcher.queues.items() if tasks), None)) is None:
+            return ". No op runs."
+        starting = " Its workers are waiting for their resources, or loading." * (stage.resources is not None)
+        return f". No worker is ready for {stage.title}.{starting}"
 
     def _shut_down(self) -> None:
         with self._lock:

@@ -106,11 +106,16 @@ def handles(inputs: list[Handle | Task]) -> list[Handle]:
 
 
 def available(router: Router[Any], lap: Lap, start: int, rows: int) -> tuple[int, Size]:
-    """How many of `rows` rows from `start` on exist. If asking for them all fails, the first may still be there."""
+    """How many of `rows` rows from `start` on exist. If asking for them all fails, the first may still be there.
+
+    An op that is called on batches gets a whole number of them, so the count may be above `rows`.
+    """
+    unit = router.op.rows_per_call or 1
+    rows += -rows % unit
     try:
         size = router.size(lap, start + rows)
     except OpError:
-        rows, size = 1, router.size(lap, start + 1)
+        rows, size = unit, router.size(lap, start + unit)
     return max(0, min(rows, size.known - start)), size
 
 
@@ -167,14 +172,15 @@ class TaskBuilder:
         return job
 
     def _cut(self, ticket: Ticket, owner: Task | Ticket, part: Part) -> Given:
-        """Have tasks of equal size in the node's own stage make some rows."""
+        """Have tasks of equal size in the node's own stage make some rows. No cut falls within one call's batch."""
         router, lap, positions, slots = part
-        stage, count = self._stage_of[router.node.id], len(positions)
-        tasks = min(count, max(1, round(count / self._rows_per_task(router.node, stage, count))))
+        stage, count, unit = self._stage_of[router.node.id], len(positions), router.op.rows_per_call or 1
+        units = -(-count // unit)
+        tasks = min(units, max(1, round(count / self._rows_per_task(router.node, stage, count))))
         ticket.width = max(ticket.width, tasks)
         pieces: list[tuple[int, Rows | None]] = []
         for index in range(tasks):
-            rows = slice(index * count // tasks, (index + 1) * count // tasks)
+            rows = slice(index * units // tasks * unit, min(count, (index + 1) * units // tasks * unit))
             task = Task(ticket, stage, router.node, rows.stop - rows.start)
             job = self._job(task, Part(router, lap, positions[rows], None if slots is None else slots[rows]))
             pieces.append((self._add(task, owner, job), None))

@@ -115,7 +115,7 @@ class GeneratorDataset(SourceDataset):
 
     def _indexes(self, dataset: Dataset, sampled: bool) -> bool:
         """Whether a dataset that is the source is read by index."""
-        return sampled and not dataset._streamed()
+        return sampled and not dataset._sequential()
 
     def _arguments(self) -> dict[str, Any]:
         return super()._arguments() | self._sizes

@@ -112,7 +112,7 @@ def _in_order(sampler: BaseSampler) -> list[View]:
 def sampled(rows: Node, sampler: BaseSampler | None, where: str) -> Node:
     """`rows` read through a chain of samplers. Rows that can be read in any order always end in a `Shard`."""
     chain = sampler._chain() if sampler else []
-    indexed = all(op.one_to_one for op in rows.ops())
+    indexed = not any(op.sequential for op in rows.ops())
     views: list[View] = [link.view for link in chain if isinstance(link, FileOrder)]
     for level, link in enumerate(chain[len(views) :]):
         views += _by_index(link, level) if indexed else _in_order(link)

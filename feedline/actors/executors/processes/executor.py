@@ -34,8 +34,9 @@ class ProcessReplica(Replica):
     A finished block lies in the worker's arena, which this process has mapped, so it outlives the worker.
     """
 
-    def __init__(self, title: str, number: int, server: Starter, files: Sequence[SharedFile]) -> None:
+    def __init__(self, title: str, number: int, server: Starter, files: Sequence[SharedFile], grace: float) -> None:
         super().__init__(number)
+        self._grace = grace
         self._title, self.started, self.ended = title, Future(), threading.Event()
         self._process: psutil.Process | None = None
         self._position: Position | None = None
@@ -93,7 +94,7 @@ class ProcessReplica(Replica):
             call()
             del call
         self._channel.stop_sending()
-        if not self.ended.wait(fork_server.GRACE):
+        if not self.ended.wait(self._grace if self.started.done() else 0):
             self.kill()
         self._receiver.join()
         self._channel.close()
@@ -118,11 +119,11 @@ class ProcessReplica(Replica):
         elif kind == "failed":
             failure = OpError(f"{self._title}: {value}") if self.started.done() else WorkerDied(value)
             self._results.popleft().set_exception(failure)
+        elif kind == "pid":
+            self.pid = value
+            with contextlib.suppress(psutil.Error):
+                self._process = psutil.Process(value)  # it does not mistake a later process of that id for this
         else:
-            if kind == "started":
-                self.pid = value
-                with contextlib.suppress(psutil.Error):
-                    self._process = psutil.Process(value)  # it does not mistake a later process of that id for this
             self._position = None
             self._results.popleft().set_result(value)
 
@@ -138,6 +139,8 @@ class ProcessReplica(Replica):
 class ProcessExecutor(WorkerExecutor[ProcessReplica]):
     """Make it on the trainer's thread: a stage with code from outside feedline forks that process there and then."""
 
+    grace = fork_server.GRACE
+
     def __init__(self, stage: Stage, listener: Listener) -> None:
         super().__init__(stage, listener)
         self.cores, plan = usable_cores(), listener.plan
@@ -149,8 +152,11 @@ class ProcessExecutor(WorkerExecutor[ProcessReplica]):
             self._forked = Future()
             self._forked.set_result(self._fork())
         else:
-            self._files = [SharedFile.create(packed.size), *packed.files]
-            packed.write(self._files[0].map())
+            self._share(packed)
+
+    def _share(self, packed: Packed) -> None:
+        self._files = [SharedFile.create(packed.size), *packed.files]
+        packed.write(self._files[0].map())
 
     def _packed(self) -> Packed | None:
         """None if an argument of a built-in op cannot be pickled. A fork has it without that."""
@@ -177,7 +183,7 @@ class ProcessExecutor(WorkerExecutor[ProcessReplica]):
     def start_replica(self, place: Any) -> ProcessReplica | None:
         try:
             server = None if self._closed else self._server()
-            return None if server is None else ProcessReplica(self._stage.title, place, server, self._files)
+            return None if server is None else ProcessReplica(self._stage.title, place, server, self._files, self.grace)
         except OSError as error:
             if not self._replicas:  # otherwise the system allows no more, and those that there are will do
                 self.give_up(error)

@@ -1,12 +1,13 @@
 """The fork server: a process with one thread, from which workers are forked on request.
 
 A worker then starts in milliseconds and shares the server's memory, and a replacement starts from the same state as
-the worker that it replaces. A server comes in two kinds:
+the worker that it replaces. A server comes in three kinds:
 
 - `spawned` is a new interpreter with feedline loaded. It serves every stage of built-in ops, and knows nothing of the
   trainer's threads, devices or memory.
 - `forked` is a fork of the trainer, for one stage with the user's code. Its workers have the modules, globals, closures
   and memory maps as they were at that moment, so nothing is pickled and no `__main__` guard is needed.
+- `launch` gives a new interpreter to one stage with resources of its own; see dedicated.py.
 
 The trainer's process never waits for one: a server leads a process group, and ends it once its socket closes.
 """
@@ -20,17 +21,17 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NoReturn, Protocol
 
+from feedline.actors.executors.capacity import thread_variables
 from feedline.actors.executors.processes import inheritance, worker
 from feedline.actors.executors.processes.channel import socket_pair
 
 GRACE = 3.0  # seconds that workers get to close their kernels
 _MOST_FILES = 250  # in one request
 _REQUEST = 4  # bytes, which hold the worker's number
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-_MAIN = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
+_MAIN = "import sys; sys.path[:] = sys.argv[1:]; from {} import main; main()"
 
 
 class Starter(Protocol):
@@ -90,18 +91,29 @@ def spawned() -> ForkServer:
     """This process's server for built-in ops. Requests wait in its socket while it starts."""
     if (server := _spawned.get(os.getpid())) is not None and server.alive:
         return server
+    unset = {name: value for name, value in thread_variables(1).items() if name not in os.environ}
+    server = _spawned[os.getpid()] = launch(__name__, unset)
+    return server
+
+
+def launch(module: str, variables: Mapping[str, str]) -> ForkServer:
+    """A new interpreter with some more environment variables. The module's `main` must call `serve_standard_input`."""
     mine, theirs = socket_pair()
     with theirs:
-        command, as_input = [sys.executable, "-c", _MAIN, *sys.path], [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
-        pid = os.posix_spawn(command[0], command, _ONE_THREAD | dict(os.environ), file_actions=as_input, setpgroup=0)
-    server = _spawned[os.getpid()] = ForkServer(pid, mine)
-    return server
+        command = [sys.executable, "-c", _MAIN.format(module), *sys.path]
+        as_input = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)]
+        pid = os.posix_spawn(command[0], command, {**os.environ, **variables}, file_actions=as_input, setpgroup=0)
+    return ForkServer(pid, mine)
+
+
+def serve_standard_input(load: worker.Load, grace: float) -> NoReturn:
+    _serve(socket.socket(fileno=os.dup(0)), load, grace=grace)
 
 
 def main() -> None:
     import PIL.Image  # noqa: F401 - loaded once, for all the workers
 
-    _serve(socket.socket(fileno=os.dup(0)), worker.load_shipment)
+    serve_standard_input(worker.load_shipment, GRACE)
 
 
 def forked(load: worker.Load, keep_connections: bool = False) -> ForkServer:
@@ -118,7 +130,7 @@ def forked(load: worker.Load, keep_connections: bool = False) -> ForkServer:
     return server
 
 
-def _serve(control: socket.socket, load: worker.Load, keep_connections: bool = False) -> NoReturn:
+def _serve(control: socket.socket, load: worker.Load, keep_connections: bool = False, grace: float = GRACE) -> NoReturn:
     try:
         trainer, context = os.getppid(), multiprocessing.get_context("fork")
         inheritance.detach_from_trainer(control.fileno(), keep_connections)
@@ -135,7 +147,7 @@ def _serve(control: socket.socket, load: worker.Load, keep_connections: bool = F
                 for descriptor in descriptors:
                     os.close(descriptor)
     finally:
-        _end_group()
+        _end_group(grace)
 
 
 def _work(control: socket.socket, number: int, descriptors: Sequence[int], load: worker.Load) -> None:
@@ -144,9 +156,9 @@ def _work(control: socket.socket, number: int, descriptors: Sequence[int], load:
     worker.main(number, descriptors, load)
 
 
-def _end_group() -> NoReturn:
+def _end_group(grace: float) -> NoReturn:
     try:
-        deadline = time.monotonic() + GRACE
+        deadline = time.monotonic() + grace
         for child in multiprocessing.active_children():
             if child.name == "feedline":  # the others are the trainer's
                 child.join(max(0.0, deadline - time.monotonic()))

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from feedline.actors.executors.base import CLOSING
 from feedline.actors.executors.op_actor import OpActor, prepare_process
 from feedline.actors.executors.processes import inheritance
 from feedline.actors.executors.processes.channel import Channel, copied
@@ -39,8 +40,8 @@ class Shipment(NamedTuple):
 class Request(NamedTuple):
     """A task. The trainer sends these, and None to ask for the worker's activity.
 
-    The worker sends pairs: "started" with its process id, "done" with a block and a report, "failed" with a message,
-    "at" with the row that it is about to touch if the task is `traced`, and "activity".
+    The worker sends pairs: "pid" with its process id, "started" with a report, "done" with a block and a report,
+    "failed" with a message, "at" with the row that it is about to touch if the task is `traced`, and "activity".
     """
 
     job: Job
@@ -65,6 +66,7 @@ class _Worker:
         self._channel = channel
         self._actor = OpActor(Runner(shipment.nodes, shipment.seed, shipment.settings, own_process=True), copied)
         self._ends_tidily = any(node.op.holds_resources or node.op.user_code for node in shipment.nodes)
+        self._grace = CLOSING if any(node.op.builds for node in shipment.nodes) else _LAST_ROW
         self._requests: queue.SimpleQueue[Request | str | None] = queue.SimpleQueue()  # a str is why one is unreadable
         self._copies = inheritance.CopyMeter()
         self._measured, self._pause = time.monotonic(), _FIRST_MEASUREMENT
@@ -80,7 +82,7 @@ class _Worker:
             if self._ends_tidily:
                 self._actor.cancel()
                 self._requests.put(None)
-                time.sleep(_LAST_ROW)
+                time.sleep(self._grace)
         finally:
             os._exit(0)
 
@@ -97,7 +99,7 @@ class _Worker:
     def work(self) -> None:
         threading.Thread(target=self._listen, name="feedline-listener", daemon=True).start()
         try:
-            self._say("started", os.getpid())
+            self._say("started", self._actor.start())
             while (request := self._requests.get()) is not None:
                 self._channel.send(Packed(("failed", request)) if isinstance(request, str) else self._run(request))
                 del request
@@ -138,7 +140,10 @@ def main(number: int, descriptors: Sequence[int], load: Load) -> None:
         arena, *files = map(SharedFile, descriptors[1:])
         channel = Channel(end, arena, 1)
         try:
+            channel.send(Packed(("pid", os.getpid())))
             worker = _Worker(channel, load(number, files))
+        except ConnectionError:
+            return None
         except Exception as error:
             return channel.send(Packed(("failed", f"it cannot be loaded: {error!r}.")))
         worker.work()

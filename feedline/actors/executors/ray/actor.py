@@ -11,7 +11,7 @@ from ray.experimental import internal_kv
 from feedline.actors.executors.op_actor import OpActor, prepare_process
 from feedline.actors.executors.ray import shipping
 from feedline.actors.job import Job, Position, Report
-from feedline.actors.runner import Activity
+from feedline.actors.runner import Activity, Runner
 from feedline.blocks.block import Block
 from feedline.common.errors import OpError
 from feedline.ops.context import Cancelled
@@ -47,13 +47,24 @@ class WorkerActor:
         self._node = ray.get_runtime_context().get_node_id()
 
     @ray.method(concurrency_group="side")
-    def load(self, token: str, shipment: shipping.Shipment) -> tuple[str, int, str]:
-        """Returns the node, the process id, and why the ops cannot run here if they cannot."""
+    def load(self, token: str, shipment: shipping.Shipment) -> Report | str:
+        """Returns a report with the node and the process id, or why the ops cannot run here."""
+        return self._load(token, shipment, {})
+
+    def build(self, token: str, shipment: shipping.Shipment, variables: dict[str, str]) -> Report | str:
+        """As `load`, for a dedicated worker. Models are built on the thread that will call them."""
+        if isinstance(report := self._load(token, shipment, variables), Report):
+            report = self._stages[token].start()
+            report.host = self._node
+        return report
+
+    def _load(self, token: str, shipment: shipping.Shipment, variables: dict[str, str]) -> Report | str:
         try:
-            self._stages[token] = OpActor(shipping.unpack(shipment), _copied)
+            nodes = shipping.load(shipment, variables)
         except OpError as error:
-            return self._node, os.getpid(), str(error)
-        return self._node, os.getpid(), ""
+            return str(error)
+        self._stages[token] = OpActor(Runner(nodes, shipment.seed, shipment.settings, own_process=True), _copied)
+        return Report(0, 0, 0.0, pid=os.getpid(), host=self._node)
 
     @ray.method(concurrency_group="side")
     def cancel(self, token: str) -> None:

@@ -84,7 +84,7 @@ def start(settings: Settings) -> None:
             return
         try:
             _joining = True
-            with _process_left_as_it_is():
+            with process_left_as_it_is():
                 _join(named_address()) if named_address() else _start_private(settings)
         except Exception as cause:
             raise OpError(f'Ray did not start: {cause}. config.set_executor("processes") runs without it.') from cause
@@ -93,7 +93,7 @@ def start(settings: Settings) -> None:
 
 
 @contextlib.contextmanager
-def _process_left_as_it_is() -> Iterator[None]:
+def process_left_as_it_is() -> Iterator[None]:
     """Undo what importing and joining Ray do to the environment, the hooks and the warning filters."""
     environment, hook, on_term = dict(os.environ), sys.excepthook, signal.getsignal(signal.SIGTERM)
     try:

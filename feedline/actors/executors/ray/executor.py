@@ -1,6 +1,7 @@
 """A stage's replicas on Ray: where they go, and what Ray's errors mean."""
 
 import concurrent.futures
+import logging
 import time
 import uuid
 from collections.abc import Hashable, Sequence
@@ -21,6 +22,8 @@ from feedline.actors.scheduler.tickets import Task, handles
 from feedline.common import limits
 from feedline.common.errors import OpError
 
+log = logging.getLogger("feedline")
+
 _CALL_SECONDS = 1e-3  # of the scheduler's time
 _INLINE = 64 << 10  # bytes up to which a stage's ops travel within the call that loads them
 _UNREPLACED = 1.5  # how long a stage that has lost its last replica waits before it takes one on this host
@@ -28,13 +31,23 @@ _UNPLACED = 3.0  # how long a stage waits for the CPUs that it reserves before i
 
 
 class RayReplica(Replica):
-    """A stage, loaded into a worker of the pool under a token."""
+    """A stage, loaded into a worker of the pool under a token. A dedicated worker gets environment `variables`."""
 
-    def __init__(self, title: str, workers: pool.Pool, worker: pool.Worker, shipment: Any) -> None:
+    def __init__(
+        self,
+        title: str,
+        workers: pool.Pool,
+        worker: pool.Worker,
+        shipment: Any,
+        variables: dict[str, str] | None = None,
+    ) -> None:
         super().__init__(worker.place)
         self._title, self._pool, self.worker, self._token = title, workers, worker, uuid.uuid4().hex
         self._calls: dict[Task, tuple[Any, str]] = {}  # each task's block and the name of its trail
-        self.started = worker.actor.load.remote(self._token, shipment).future()
+        if variables is None:
+            self.started = worker.actor.load.remote(self._token, shipment).future()
+        else:
+            self.started = worker.actor.build.remote(self._token, shipment, variables).future()
         self.seen_working = 0.0  # when its worker last had any job
         self.unloaded: Future[None] | None = None
 
@@ -65,10 +78,12 @@ class RayReplica(Replica):
             raise Lost(f"the input of {self._title} is gone")
         raise OpError(f"{self._title} failed in its worker: {cause!r}")
 
-    def confirm_start(self) -> None:
-        self.worker.node, self.pid, problem = self._result(self.started)
-        if problem:
-            raise OpError(problem)
+    def confirm_start(self) -> Report:
+        if isinstance(report := self._result(self.started), str):
+            raise OpError(report)
+        self.pid = report.pid
+        self._pool.answered(self.worker, report.host)
+        return report
 
     def outcome(self, task: Task) -> tuple[Handle, Report]:
         try:
@@ -93,13 +108,18 @@ class RayReplica(Replica):
     def kill(self) -> None:
         self._pool.retire(self.worker)
 
+    def _closed(self, unloaded: Future[None]) -> None:
+        if isinstance(error := unloaded.exception(), ray.exceptions.RayTaskError):
+            log.error("%s failed to close: %r", self._title, error.cause)
+
     def release(self) -> None:
         worker = self.worker
         if not worker.dead and cluster.is_up():
             if self.started.done():
                 if self.tasks:
                     worker.actor.cancel.remote(self._token)
-                self.unloaded = worker.actor.unload.remote(self._token).future()
+                self.unloaded = worker.unloaded = worker.actor.unload.remote(self._token).future()
+                self.unloaded.add_done_callback(self._closed)
             else:
                 worker.unload_later.append((self.started, self._token))
         self._pool.release(worker, list(self.tasks.values()))
@@ -109,8 +129,8 @@ class RayExecutor(WorkerExecutor[RayReplica]):
     """On a cluster, a stage that asks for no number of replicas takes this rank's share of the CPUs that are free.
 
     It reserves none of them, so it keeps no other job waiting, and gives way to one that comes. A stage that asks for a
-    number reserves a CPU for each, and those that cannot be placed are the autoscaler's demand. `in_use` are the
-    workers of all the stages of this run.
+    number reserves a CPU for each, and those that cannot be placed are the autoscaler's demand. Beside a stage
+    that needs CPUs of its own it does not, or that one might never start. `in_use` are the workers of this run.
     """
 
     def __init__(self, stage: Stage, listener: Listener, in_use: set[pool.Worker]) -> None:
@@ -119,6 +139,7 @@ class RayExecutor(WorkerExecutor[RayReplica]):
         shipment = shipping.pack(stage, listener.plan, other_hosts=not self._pool.private)
         self._shipment = shipment if shipment.nbytes < _INLINE else ray.put(shipment)
         self._released: list[RayReplica] = []
+        self._yields = any(one.resources and "CPU" in one.resources.amounts(True) for one in listener.plan.stages)
 
     @property
     def task_seconds(self) -> float:
@@ -138,7 +159,8 @@ class RayExecutor(WorkerExecutor[RayReplica]):
     def places(self) -> Sequence[Hashable]:
         if self._pool.private:
             return [self._pool.here] * self._local_count(self.cores)
-        places = self._share() if self._wanted is None else [pool.RESERVED] * self._wanted
+        reserves = self._wanted is not None and not self._yields
+        places = [pool.RESERVED] * (self._wanted or 0) if reserves else self._share()[: self._wanted]
         return places if self.replicas else [*places, *self._stand_in(places)]
 
     def _stand_in(self, places: list[str]) -> list[str]:
@@ -146,7 +168,7 @@ class RayExecutor(WorkerExecutor[RayReplica]):
         waited = time.monotonic() - self._empty_since
         if self._has_worked and waited > _UNREPLACED and self._pool.here not in places:
             return [self._pool.here]  # elsewhere, Ray may be trying for half a minute to fetch the ops from a dead node
-        is_unplaced = self._wanted and (waited > _UNPLACED or not self._pool.free_cores())
+        is_unplaced = pool.RESERVED in places and (waited > _UNPLACED or not self._pool.free_cores())
         return self._share()[:1] if is_unplaced else []
 
     def start_replica(self, place: Any) -> RayReplica:

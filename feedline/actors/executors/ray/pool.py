@@ -7,6 +7,7 @@ import functools
 import queue
 import threading
 import time
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,11 +16,13 @@ import ray
 from ray._private.state import available_resources_per_node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from feedline.actors.executors.base import CLOSING
 from feedline.actors.executors.ray import cluster
 from feedline.actors.executors.ray.actor import WorkerActor
 from feedline.actors.scheduler import watch
 
-RESERVED = "reserved"  # as a worker's place: wherever Ray finds a CPU, which it then holds. Any other place is a node
+RESERVED = "reserved"  # as a worker's place: wherever Ray finds a CPU, which it then holds
+_DEDICATED = "dedicated"  # wherever Ray finds the resources of its one stage. Any other place is a node
 FROZEN_FOR = 120.0  # seconds for which a node that has stopped answering is avoided
 _UNREACHABLE_FOR = 20.0  # and one that refuses connections: Ray declares it dead after 15 s
 _IDLE_PRIVATE, _IDLE_ON_CLUSTER = 120.0, 10.0
@@ -27,6 +30,7 @@ _STUCK = 2.0  # how long the call of a closed pipeline may keep its worker
 _BEAT = 0.5  # seconds between looks at the nodes
 _LOOKS_KEPT = 6  # a CPU counts as free until this many looks in a row have found it taken
 _NODE_LABEL = "ray.io/node-id"
+_GROUP_LABEL = "ray.io/node-group"  # on the nodes of KubeRay and of `ray up`, where autoscaler v2 needs it
 _HEAD = "node:__internal_head__"
 
 _Actor = ray.remote(concurrency_groups={"side": 3}, max_restarts=0, max_task_retries=0)(WorkerActor)
@@ -37,6 +41,7 @@ class Worker:
     actor: Any
     place: str
     node: str = ""  # known once it has answered
+    holds: Mapping[str, float] = field(default_factory=dict)  # the resources that it has reserved
     users: int = 0
     idle_since: float = 0.0
     dead: bool = False
@@ -44,6 +49,7 @@ class Worker:
     abandoned: set[Future[Any]] = field(default_factory=set)  # those of closed pipelines
     stuck_since: float | None = None  # since when the first of its calls has been one of those
     unload_later: list[tuple[Future[Any], str]] = field(default_factory=list)  # stages that closed while being loaded
+    unloaded: Future[Any] | None = None  # the latest call that closes a stage
 
 
 class Pool:
@@ -55,6 +61,9 @@ class Pool:
         self.workers: list[Worker] = []
         self._avoided: dict[str, float] = {}  # until when
         self._nodes: dict[str, dict[str, float]] = {}  # the resources of those that are alive
+        self._known: dict[str, dict[str, float]] = {}  # and of those that have died since the pool began
+        self._kept_clear: dict[object, Collection[str]] = {}  # custom resources, by the executor that needs them
+        self.autoscales = False
         self._free: collections.deque[dict[str, int]] = collections.deque(maxlen=_LOOKS_KEPT)  # CPUs, by node
         self._pings: dict[str, Future[Any]] = {}  # the latest to each node
         self._failures: queue.SimpleQueue[tuple[Worker, BaseException]] = queue.SimpleQueue()  # of pings
@@ -66,7 +75,10 @@ class Pool:
     # Nodes.
 
     def _look_at_nodes(self) -> None:
-        self._nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        alive = [node for node in ray.nodes() if node["Alive"]]
+        self._nodes = {node["NodeID"]: node["Resources"] for node in alive}
+        self._known = self._known | self._nodes
+        self.autoscales = any(_GROUP_LABEL in node["Labels"] for node in alive)
         free = collections.Counter(
             {node: int(has.get("CPU", 0)) for node, has in available_resources_per_node().items()}
         )
@@ -74,13 +86,32 @@ class Pool:
             free.update(worker.node for worker in self.workers if worker.place == RESERVED)
             self._free.append(free)
 
+    def left_by(self, holders: Collection[Worker]) -> list[dict[str, float]]:
+        """The resources of each live node, less those that some workers hold."""
+        nodes = {node: dict(has) for node, has in self._nodes.items()}
+        for worker in holders:
+            for name, amount in worker.holds.items() if worker.node in nodes else ():
+                nodes[worker.node][name] -= amount
+        return list(nodes.values())
+
+    def known_nodes(self) -> list[dict[str, float]]:
+        """With those that have died, so that a later epoch carries on with fewer replicas, as the one under way did."""
+        self._look_at_nodes()
+        return list(self._known.values())
+
+    def keep_clear(self, user: object, custom: Collection[str]) -> None:
+        """Treat the nodes that have these resources as accelerator hosts, until the same user names none."""
+        with self._lock:
+            self._kept_clear = {one: names for one, names in (self._kept_clear | {user: custom}).items() if names}
+
     def is_gone(self, node: str) -> bool:
         return node != self.here and (self._avoided.get(node, 0.0) > time.monotonic() or node not in self._nodes)
 
     def _usable_nodes(self) -> list[str]:
-        """Accelerator hosts are left to their trainers if there are worker nodes without accelerators."""
+        """Accelerator hosts are left to their trainers and models if there are worker nodes without accelerators."""
         nodes = {node: has for node, has in self._nodes.items() if has.get("CPU") and not self.is_gone(node)}
-        plain = [node for node, has in nodes.items() if not {"GPU", "NPU", "TPU"} & has.keys()]
+        scarce = {"GPU", "NPU", "TPU"}.union(*self._kept_clear.values())
+        plain = [node for node, has in nodes.items() if not scarce & has.keys()]
         return sorted(plain if any(_HEAD not in nodes[node] for node in plain) else nodes)
 
     def free_cores(self) -> list[str]:
@@ -90,12 +121,18 @@ class Pool:
         return [node for node, count in most.items() for _ in range(count)]
 
     def avoid(self, node: str, seconds: float) -> None:
-        if node not in ("", RESERVED, self.here):
+        if node not in ("", RESERVED, _DEDICATED, self.here):
             with self._lock:
                 self._avoided[node] = time.monotonic() + seconds
                 for worker in list(self.workers):
                     if (worker.node or worker.place) in (node, RESERVED):  # one that has not answered may be there
                         self.retire(worker)
+
+    def answered(self, worker: Worker, node: str) -> None:
+        """Ray may have put a dedicated worker on a node that is being avoided, which has then shown that it works."""
+        worker.node = node
+        if worker.place == _DEDICATED and not worker.dead:
+            self._avoided.pop(node, None)
 
     def failed(self, worker: Worker, error: BaseException) -> None:
         """A call has found a worker gone. If its node had been there to say so, Ray would have called it dead."""
@@ -126,13 +163,27 @@ class Pool:
             worker.users += 1
             return worker
 
+    def take_dedicated(self, amounts: Mapping[str, float]) -> Worker:
+        """A new worker that holds some resources until it is released and has closed its stage."""
+        custom = dict(amounts)
+        options = {
+            "num_cpus": custom.pop("CPU", 0),
+            "num_gpus": custom.pop("GPU", 0),
+            "memory": custom.pop("memory", 0),
+        }
+        actor = _Actor.options(**options, resources=custom, scheduling_strategy="SPREAD").remote()
+        with self._lock:
+            self.workers.append(worker := Worker(actor, _DEDICATED, holds=amounts, users=1))
+        return worker
+
     def _start(self, place: str) -> Worker:
         options: dict[str, Any] = {"num_cpus": 1, "scheduling_strategy": "SPREAD"}
         if place != RESERVED:
             options = {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(place, soft=False)}
         elif avoided := {node for node, has in self._nodes.items() if has.get("CPU")} - set(self._usable_nodes()):
             options["label_selector"] = {_NODE_LABEL: f"!in({','.join(avoided)})"}
-        self.workers.append(Worker(_Actor.options(**options).remote(), place))
+        holds = {"CPU": 1.0} if place == RESERVED else {}
+        self.workers.append(Worker(_Actor.options(**options).remote(), place, holds=holds))
         return self.workers[-1]
 
     def release(self, worker: Worker, running: list[Future[Any]]) -> None:
@@ -140,8 +191,8 @@ class Pool:
             worker.users -= 1
             worker.idle_since = time.monotonic()
             worker.abandoned |= set(running) & set(worker.calls.copy())
-            if worker.place == RESERVED and not (worker.users or worker.node):
-                self.retire(worker)  # while it waits for a CPU, it is the autoscaler's demand
+            if worker.place in (RESERVED, _DEDICATED) and not (worker.users or worker.node or worker.unloaded):
+                self.retire(worker)  # while it waits for resources, it is the autoscaler's demand
 
     def retire(self, worker: Worker) -> None:
         with self._lock:
@@ -162,7 +213,12 @@ class Pool:
             while worker.unload_later and worker.unload_later[0][0].done():
                 worker.actor.unload.remote(worker.unload_later.pop(0)[1])
             stuck = now - (worker.stuck_since or now) > _STUCK
-            if stuck or (not worker.users and now - worker.idle_since > keep):
+            idle = 0.0 if worker.users else now - worker.idle_since
+            if worker.place != _DEDICATED:
+                is_over = stuck or idle > keep
+            else:
+                is_over = idle > CLOSING or (worker.unloaded is not None and worker.unloaded.done())
+            if is_over:
                 self.retire(worker)
 
     def _watch(self) -> None:

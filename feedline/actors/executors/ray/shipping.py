@@ -1,4 +1,4 @@
-"""Getting a stage's ops, and the user's code that they need, into a Ray worker."""
+"""Getting a stage's ops, and the user's code that they need, into a worker that is no fork of the trainer."""
 
 import contextlib
 import functools
@@ -21,7 +21,6 @@ from ray import cloudpickle
 from feedline.actors.executors.surroundings import Surroundings
 from feedline.actors.plan.placement import Stage
 from feedline.actors.plan.plan import Plan
-from feedline.actors.runner import Runner
 from feedline.blocks.mapped import reduce_mapped
 from feedline.common.errors import OpError, is_own_file, warn_once
 from feedline.common.settings import Settings
@@ -91,23 +90,29 @@ def _dumped(node: Node, other_hosts: bool) -> Pickled:
 
 def _pickled(node: Node, modules: Mapping[str, ModuleType], other_hosts: bool) -> Pickled:
     op = node.op
+    worker = "Ray worker" if op.resources is None else "worker"
     try:
         with _by_value(modules):
             pickled = _dumped(node, other_hosts)
     except Exception as error:
         if not modules:
+            when = (
+                "in the __init__ of a class that the map builds"
+                if op.resources is not None
+                else "on first use instead of in __init__, or pass python_multiprocessing=False"
+            )
             raise OpError(
-                f"{op.title}: {op.describe()} cannot be sent to a Ray worker: {error}. Create locks, open files and "
-                "connections on first use instead of in __init__, or pass python_multiprocessing=False."
+                f"{op.title}: {op.describe()} cannot be sent to a {worker}: {error}. Create locks, open files and "
+                f"connections {when}."
             ) from error
         pickled = _pickled(node, {}, other_hosts)
         warn_once(
-            f"{op.title}: a global that it uses cannot be sent to a Ray worker ({error}), so workers import its "
+            f"{op.title}: a global that it uses cannot be sent to a {worker} ({error}), so workers import its "
             "module afresh, and see no value that this process has assigned there."
         )
     if len(pickled.data) > _WORTH_A_WORD:
         warn_once(
-            f"{op.title}: each Ray worker gets a copy of {len(pickled.data) >> 20:,} MiB for {op.describe()}. "
+            f"{op.title}: each {worker} gets a copy of {len(pickled.data) >> 20:,} MiB for {op.describe()}. "
             "Have it open its data on first use instead."
         )
     return pickled
@@ -149,11 +154,13 @@ def _offer(sources: dict[str, bytes]) -> None:
         sys.path[:] = [*(path for path in sys.path if not path.startswith(folder)), name]
 
 
-def unpack(shipment: Shipment) -> Runner:
+def load(shipment: Shipment, variables: Mapping[str, str]) -> list[Node]:
+    """In a worker. Its own environment `variables` are set before any of the user's code is imported."""
     host = os.uname().nodename
     if shipment.version != VERSION:
         raise OpError(f"The node {host} has feedline {VERSION}, and the driver {shipment.version}.")
     shipment.surroundings.adopt()
+    os.environ.update(variables)
     with _registering:
         _offer(shipment.sources)
     try:
@@ -164,4 +171,4 @@ def unpack(shipment: Shipment) -> Runner:
         for path in op.paths():
             if not os.path.exists(path):
                 raise OpError(f"{op.title}: the node {host} cannot see {path}. Every node needs the data at that path.")
-    return Runner(nodes, shipment.seed, shipment.settings, own_process=True)
+    return nodes
