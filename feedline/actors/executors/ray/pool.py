@@ -138,6 +138,8 @@ class Pool:
         """A call has found a worker gone. If its node had been there to say so, Ray would have called it dead."""
         if isinstance(error, ray.exceptions.ActorUnavailableError) and not worker.dead:
             self.avoid(worker.node, _UNREACHABLE_FOR)
+        elif isinstance(error, ray.exceptions.ActorUnschedulableError):  # its node has died since the last look
+            self.avoid(worker.place, _UNREACHABLE_FOR)
         self.retire(worker)
 
     def _ping_nodes(self) -> None:
