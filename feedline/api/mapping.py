@@ -91,8 +91,6 @@ def as_model(
     batched: bool,
     processes: bool,
 ) -> ModelMap:
-    if arguments.batch_size is not None:
-        raise ValueError("map: batch_size is not supported.")
     if len(operations) != 1:
         raise ValueError(f"map: {arguments.cause} needs one operation, got {len(operations)}. Chain several maps.")
     (function,), given = operations, arguments.given()

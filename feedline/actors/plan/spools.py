@@ -53,7 +53,7 @@ def _with_lengths(node: Node, op: ByLength, child: Node, drift: _Drift) -> Node:
 
 def _bearable(op: Op) -> _Drift:
     """The most drift in its input that an op can pass on."""
-    if isinstance(op, Map):
+    if isinstance(op, Map) and not op.rows_per_call:
         return _Drift.ANY
     return _Drift.GAPS if isinstance(op, View) and op.passes_gaps else _Drift.NONE
 
@@ -66,7 +66,7 @@ def _add_spools(node: Node, drops_bad_rows: bool, counts_bad_rows: bool) -> tupl
         return _with_lengths(node, op, *below[0]), _Drift.NONE
     inputs = tuple(child if drift <= bearable else _spooled(child) for child, drift in below)
     node = node.replace(inputs=inputs, streamed=any(child.streamed for child in inputs))
-    if isinstance(op, Stream):
+    if isinstance(op, Stream) or op.rows_per_call:  # a spool's tickets are consecutive, whatever is read from it
         return _spooled(node), _Drift.NONE
     if not op.one_to_one:
         return node, _Drift.ANY
