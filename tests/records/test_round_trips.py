@@ -5,6 +5,7 @@ import datetime
 import decimal
 import gzip
 import io
+import itertools
 import json
 import lzma
 import os
@@ -117,7 +118,7 @@ def column(rng, beyond_json):
     if choice == 1:
         return at_times(rng, array, lambda: Plain(python())), False
     if choice == 2:
-        lists = [[], [[1], [2]], [[1], [2, 3]], [[4, None]], None]
+        lists = [[], np.zeros(0, "i8"), [[1], [2]], [[1], [2, 3]], [[4, None]], None]
         return (lambda: {"a": array(), "spans": rng.choice(lists), "b": {"c": Plain(python())}}), False
     return (array, True) if choice < 5 else ((lambda: Plain(python())), True)
 
@@ -224,6 +225,16 @@ def test_the_stored_samples_open(tmp_path, reader, sample, kind, as_python):
         back = reader(files, shuffle=False, as_python=as_python)
         assert seen(back, exact=False) == seen(chats(), exact=False)
         assert seen(back.project(["id", "image", "text"])) == seen(chats().project(["id", "image", "text"]))
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_sources_uneven_lists_are_saved_as_lists(tmp_path, order):
+    """The source gives an array where a row makes one, and the saved file does so again."""
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps({"x": SPANS[number]}) + "\n" for number in order))
+    source = ds.JsonLinesDataset(tmp_path / "a.jsonl", shuffle=False)
+    files = source.save(tmp_path / "a.parquet", 3, "parquet")
+    assert pq.read_table(files)["x"].to_pylist() == [SPANS[number] for number in order]
+    assert seen(ds.ParquetDataset(files, shuffle=False)) == seen(source)
 
 
 @pytest.mark.parametrize("stop", [0, 2])
@@ -410,12 +421,13 @@ def test_what_a_format_cannot_hold_is_refused_by_row_and_column(tmp_path, kinds,
     [
         *(({"__key__": ["a", key], "x": [1, 2]}, "row 1.*A key is") for key in ("a.b", "", "/a", "../a", "__a", 1.0)),
         ({"__key__": ["a", "b", "a"], "x": [1, 2, 3]}, "'a' in the rows 0 and 2"),
+        ({"_meta-x": [1]}, "only _meta- columns"),
         ({"a/b": [1]}, "cannot be part of a member's name"),
         ({"x": [1], "X.cls": [1]}, '"x" and "X.cls" both give'),
         ({"x": [1, Plain(None)]}, "row 1.*only None"),
     ],
 )
-def test_rows_that_a_shard_could_not_tell_apart_are_refused(tmp_path, given, cause):
+def test_rows_whose_members_cannot_be_named_are_refused(tmp_path, given, cause):
     with pytest.raises(RuntimeError, match=cause):
         dataset_of(**given).save(tmp_path / "a", 1, "tar")
 

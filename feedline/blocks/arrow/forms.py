@@ -4,6 +4,7 @@
 |---|---|
 | `{"type": "int32", "rank": 2}` | arrays; the rank is None if it varies |
 | the same with `"scalar": true`, or `"nulls": true` | NumPy's scalars; a column of arrays that may also have None |
+| the same with `"hollow": true` | arrays of the shape (0,), as a source makes of `[]` among lists of any depth |
 | `"bool"`, `"int"`, `"float"`, `"str"`, `"bytes"` | Python's own |
 | `"decimal(2)"`, `"timestamp[us]"` and Arrow's other times | `Decimal` with two places, `datetime` and its kin |
 | `{"list": form}`, `{"tuple": form}` | sequences |
@@ -69,13 +70,18 @@ def _utf8_size(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())
 
 
+def empty_form(kind: str, in_list: bool = False) -> Form:
+    """The form of an array of the shape (0,)."""
+    return "empty" if kind == "float64" and not in_list else {"type": kind, "rank": 1, "hollow": True}
+
+
 def _array_form(array: np.ndarray, in_list: bool) -> tuple[Form, int]:
     kind = values.kind(array := tagged.checked(array))
     size = array.nbytes
     if array.dtype == object:
         size = ITEM * array.size + sum(map(len if kind == "bytes" else _utf8_size, array.flat))
-    is_empty = kind == "float64" and array.shape == (0,) and not in_list
-    return "empty" if is_empty else {"type": kind, "rank": array.ndim}, size + ITEM
+    form = empty_form(kind, in_list) if array.shape == (0,) else {"type": kind, "rank": array.ndim}
+    return form, size + ITEM
 
 
 def form_of(value: Any, depth: int = 0, in_list: bool = False) -> tuple[Form, int]:
@@ -130,6 +136,25 @@ def _has_arrays(form: Form) -> bool:
     return what in ("empty", "uneven", "json+arrays") or (what == "array" and "scalar" not in form)
 
 
+def _is_hollow(form: Form) -> bool:
+    return parts(form)[0] == "array" and "hollow" in form
+
+
+def innermost(form: Form) -> Form:
+    """The form of what lies within all the levels of some lists."""
+    return innermost(form["list"]) if parts(form)[0] == "list" else form
+
+
+def _merged_arrays(form: Form, other: Form) -> Form:
+    ranks = {one["rank"] for one in (form, other) if not _is_hollow(one)}
+    if not ranks:
+        return form | other
+    both = {key: item for key, item in (form | other).items() if key != "hollow"}
+    return both | {
+        "rank": ranks.pop() if len(ranks) == 1 and (0 not in ranks or form["rank"] == other["rank"]) else None
+    }
+
+
 def _as_lists(form: Form) -> Form | None:
     """The form of some arrays as nested lists, if Python's scalars have their type."""
     what, inner = parts(form)
@@ -148,6 +173,9 @@ def _adapted(form: Form, other: Form) -> Form | None:
         if what in ("list", "uneven") or (what == "array" and other["rank"] != 0):
             return other
         return {what: merged(form, inner)} if what == "python" else None
+    if _is_hollow(form) and what in ("list", "uneven"):
+        lists = other if what == "list" else inner
+        return {"uneven": lists} if innermost(lists) == SCALARS.get(form["type"]) else None
     given = _as_lists(form) if what == "uneven" and parts(form)[0] == "array" else form
     if (lists := _as_lists(other)) and given and parts(given)[0] == "list" and merged(given, lists, True) == lists:
         return {"uneven": lists}
@@ -178,7 +206,7 @@ def merged(form: Form, other: Form, exact: bool = False) -> Form:
         if list(fields) == list(others) if exact else fields.keys() == others.keys():
             return {"dict": [[key, merged(field, others[key], exact)] for key, field in inner]}
     if what == other_what == "array" and (form["type"], "scalar" in form) == (other["type"], "scalar" in other):
-        return form | other | {"rank": form["rank"] if form["rank"] == other["rank"] else None}
+        return _merged_arrays(form, other)
     return "json+arrays" if _has_arrays(form) or _has_arrays(other) else "json"
 
 

@@ -104,9 +104,7 @@ def _evened(lists: list[Any], form: Form) -> Any:
     """Lists of a form as an array, if they make one."""
     if (array := as_array(lists)) is None:
         return lists
-    while parts(form)[0] == "list":
-        form = form["list"]
-    kind = next(kind for kind, scalar in forms.SCALARS.items() if scalar == form)
+    kind = next(kind for kind, scalar in forms.SCALARS.items() if scalar == forms.innermost(form))
     return values.shown(array, copy=False) if array.size else array.astype(EMPTY_TEXT.get(kind, kind))
 
 
@@ -156,8 +154,10 @@ def _whole(column: Column) -> Saved | None:
     kind, counts = whole.kind, whole.counts
     form: Form = {"type": kind, "rank": whole.rank}
     texts = [json.dumps(form)]
+    if whole.rank == 1 and len(whole.empty_kinds) == 1:
+        empty = forms.empty_form(next(iter(whole.empty_kinds)))
+        texts = np.array([json.dumps(empty), *texts], object)[np.sign(counts)].tolist()
     if whole.rank == 1 and whole.empty_kinds == {"float64"}:
-        texts = np.array(['"empty"', *texts], object)[np.sign(counts)].tolist()
         form, blank = form | {_BLANKS: True} if counts.any() else "empty", np.empty(0, whole.dtype)
         column = [row if row.size else blank for row in column]
     elif whole.empty_kinds - {kind}:

@@ -46,6 +46,8 @@ class Encode(Map):
     def apply(self, block: Block, context: Context) -> Block:
         kept = {name: column for name, column in block.columns.items() if not name.startswith("_meta-")}
         context.step = self.name
+        if not kept:
+            return Block.empty(context.fault(ValueError("it has only _meta- columns, which are not saved."), None))
         with context.meter.span(context.node, self.name) as span:
             try:
                 arrays, sizes, forms = self.output.encode(kept)

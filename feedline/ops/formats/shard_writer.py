@@ -21,6 +21,8 @@ from feedline.ops.formats.webdataset import DECODED, KEY
 from feedline.storage.compressing import write_compressed
 
 _BLOCK = tarfile.BLOCKSIZE
+_BLANK = tarfile.TarInfo().tobuf(tarfile.PAX_FORMAT)  # the digits of its size begin at 124, and of its checksum at 148
+_BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:135])
 _MEDIA = re.compile(
     rb"(?P<jpg>\xff\xd8\xff)|(?P<png>\x89PNG\r\n)|RIFF....((?P<webp>WEBP)|(?P<wav>WAVE))|(?P<flac>fLaC)", re.DOTALL
 )
@@ -95,11 +97,19 @@ def _require_distinct(contents: Contents) -> None:
                 raise ValueError(f'the columns "{owners[extension]}" and "{name}" both give .{extension}. Rename one.')
 
 
+def _header(name: str, size: int) -> bytes:
+    """That of a member without an owner or a time. The usual one is patched into a blank, which is far quicker."""
+    if not name.isascii() or len(name) > tarfile.LENGTH_NAME or size >= 8**11:
+        info = tarfile.TarInfo(name)
+        info.size = size
+        return info.tobuf(tarfile.PAX_FORMAT, "utf-8")
+    text, digits = name.encode(), b"%011o" % size
+    checksum = b"%06o" % (_BLANK_SUM + sum(text) + sum(digits))
+    return b"".join((text, _BLANK[len(text) : 124], digits, _BLANK[135:148], checksum, _BLANK[154:]))
+
+
 def _entry(name: str, data: bytes) -> tuple[bytes, ...]:
-    """A member that has no owner and no time."""
-    info = tarfile.TarInfo(name)
-    info.size = len(data)
-    return info.tobuf(tarfile.PAX_FORMAT, "utf-8"), data, bytes(-len(data) % _BLOCK)
+    return _header(name, len(data)), data, bytes(-len(data) % _BLOCK)
 
 
 class ShardOutput(CompressedOutput):
