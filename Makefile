@@ -39,6 +39,7 @@ test-gpu: $(VENV)/.dev
 
 chaos: $(VENV)/.dev
 	$(BIN)/python tests/chaos.py
+	$(BIN)/python tests/save_kills.py
 
 fuzz: $(VENV)/.demo
 	tools/system-packages fuzz

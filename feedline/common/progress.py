@@ -29,7 +29,8 @@ class Progress:
     ) -> None:
         self.label, self.total, self.unit, self.done = label, total, unit, done
         self.fraction: float | None = None
-        self._started, self._done_before = time.monotonic(), done
+        self._started = time.monotonic()
+        self._first: tuple[float, int] | None = None  # the rate counts from the first advance, to leave out start-up
         self._terminal = sys.stderr is not None and sys.stderr.isatty()
         self._is_silent = shown is False or sys.stderr is None
         self._due = self._started + (0 if shown else _DELAY if self._terminal else _LOG_DELAY)
@@ -49,20 +50,19 @@ class Progress:
     def advance(self, count: int = 1) -> None:
         with self._lock:
             self.done += count
+            self._first = self._first or (time.monotonic(), self.done)
             if not self._is_silent and (now := time.monotonic()) >= self._due:
                 self._due, self.has_shown = now + (_INTERVAL if self._terminal else _LOG_INTERVAL), True
                 self._show(is_last=False)
 
     def _show(self, is_last: bool) -> None:
         scale, unit = (1e6, "MB") if self.unit == "bytes" else (1, self.unit)
-        seconds, done = time.monotonic() - self._started, min(self.done, self.total or self.done)
+        assert self._first is not None
+        now, done, (since, before) = time.monotonic(), min(self.done, self.total or self.done), self._first
         total = self.total or (self.fraction and done / self.fraction)
-        rate = (done - self._done_before) / max(seconds, 1e-9)
-        parts = [
-            f"{done / scale:,.0f} {unit}",
-            duration(seconds),
-            f"{rate / scale:,.{int(rate < 10 * scale)}f} {unit}/s",
-        ]
+        parts = [f"{done / scale:,.0f} {unit}", duration(now - self._started)]
+        if rate := (self.done - before) / max(now - since, 1e-9):
+            parts.append(f"{rate / scale:,.{int(rate < 10 * scale)}f} {unit}/s")
         if self.total:
             parts[0] = f"{done / self.total:.0%}, {done / scale:,.0f} of {self.total / scale:,.0f} {unit}"
         elif total:

@@ -6,6 +6,7 @@
 | `unpacked/` | plain copies of compressed data | `storage.copies` | 256 MiB | an error: the rows need the copy |
 | `rows-v1/` | the rows of spilled caches | `actors.caches.disk` | 2 GiB | the cache takes no more rows |
 | `leases/` | which copies are in use | `storage.pruning` | | the copies may be pruned |
+| `saves/` | receipts of finished saves | `api.saving.receipts` | | the save is not known to have finished |
 
 Many processes use the folder at once, and any of them may be killed. So a file gets its name only when it is whole
 (`write_then_rename`), and one that is costly to make is made under a lock (`write_once`). The folder may be
@@ -42,6 +43,7 @@ class Area(NamedTuple):
 INDEXES = Area("indexes")
 UNPACKED = Area("unpacked", 256 << 20)
 LEASES = Area("leases")
+SAVES = Area("saves")
 ROWS = Area("rows-v1", 2 << 30)
 
 

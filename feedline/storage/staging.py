@@ -94,7 +94,7 @@ def _delete_folder(folder: Location) -> None:
 def _copy(source: Location, target: Location, size: int) -> None:
     """The target appears whole or not at all."""
     if not source.store:
-        delete(twin := Location(source.path + ".twin"))
+        delete(twin := source.parent.parent / "twin")
         try:
             os.link(source.path, twin.path)
         except OSError:  # FAT and many mounted stores have no links

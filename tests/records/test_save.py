@@ -1,7 +1,10 @@
 import contextlib
+import gzip
 import itertools
+import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -17,7 +20,8 @@ from support import check_contract, digests, numbers, rows, streamed, use
 import feedline as ds
 from feedline import vision
 from feedline.api.saving import journal
-from feedline.ops.formats import parquet
+from feedline.common import progress
+from feedline.ops.formats import line_windows, parquet
 from feedline.storage import staging
 
 READERS = {"mindrecord": ds.MindDataset, "parquet": ds.ParquetDataset, "tfrecord": ds.TFRecordDataset}
@@ -168,6 +172,7 @@ def test_what_cannot_be_saved(tmp_path, build, cause):
     [
         ({"rows_per_file": 4}, [4, 4, 2]),
         ({"rows_per_file": 5}, [5, 5]),
+        ({"rows_per_file": 50}, [10]),
         ({"file_size": 10_000}, [5, 2, 2, 1]),  # rows of 0, 1000, 2000, ... bytes
         ({"file_size": 10_000, "rows_per_file": 3}, [3, 3, 2, 2]),
     ],
@@ -203,6 +208,36 @@ def test_finished_files_take_the_place_of_their_parts(tmp_path, monkeypatch):
     ds.GeneratorDataset(source, ["x"]).save(tmp_path / "a", file_type="tfrecord", rows_per_file=20)
     given, part_bytes = seen
     assert part_bytes < (given - 40) * 10_000
+
+
+@every_format
+def test_a_set_of_one_file_is_numbered_too(tmp_path, kind):
+    (file,) = numbers(3).save(tmp_path / "a", file_type=kind, rows_per_file=5)
+    assert os.path.basename(file) == ("a0" if kind == "mindrecord" else "a-00000-of-00001")
+    assert ids(READERS[kind](file, shuffle=False), "x") == [0, 1, 2]
+
+
+def test_a_log_gets_progress_a_summary_the_profile_and_the_bad_rows(tmp_path, monkeypatch, capsys, caplog):
+    monkeypatch.setattr(progress, "_LOG_INTERVAL", 0)
+    monkeypatch.setattr(line_windows, "_STEP", 20_000)
+    ds.config.set_executor("inline")
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
+    for number in range(4):
+        lines = [f'{{"x": {x}}}' if (number, x) != (2, 2500) else "{" for x in range(3000)]
+        (tmp_path / f"{number}.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    odd = ds.JsonLinesDataset(tmp_path / "*.gz", shuffle=False).filter(lambda x: x % 2)
+    odd.save(tmp_path / "out/a", 2, "parquet", progress=True)
+    said = capsys.readouterr().err
+    estimates = re.findall(r"Saving a: about (\d+)%, ([\d,]+) rows, .* rows/s, .* left\n", said)
+    assert estimates
+    assert all(abs(int(share) - int(rows.replace(",", "")) / 60) <= 25 for share, rows in estimates)
+    assert re.search(r"Saved a: 6,000 rows in 2 files, .* Bad rows: 1\.\nop .*\n(.*\n)*filter", said)
+    assert "\r" not in said
+    (bad,) = map(json.loads, (listed := tmp_path / "out/.a.bad-rows.jsonl").read_text().splitlines())
+    assert bad["origin"].endswith("2.jsonl.gz, line 2501")
+    assert str(listed) in caplog.text
+    numbers(3).save(tmp_path / "out/a", 1, "parquet", overwrite=True)
+    assert (names_in(tmp_path / "out"), capsys.readouterr().err) == (["a"], "")
 
 
 def test_wrong_arguments(tmp_path):

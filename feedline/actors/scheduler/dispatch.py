@@ -31,6 +31,7 @@ class Dispatcher:
         self._costs: dict[int, CostEstimate] = {}  # of each node's tasks
         self.unfinished = 0  # tickets
         self.held_bytes = 0
+        self.shortest_task = 0.0  # seconds
         self.measure()
 
     def assign(self, stage: Stage, executor: Executor) -> None:
@@ -45,8 +46,8 @@ class Dispatcher:
         replicas = max((executor.replicas for executor in executors), default=1)
         self.window = DEPTH * replicas + max(0, len(executors) - 1)  # the tasks that keep every stage busy
         self.budget = self._plan.settings.memory_budget or default_budget(replicas)
-        self.task_seconds = max((executor.task_seconds for executor in executors), default=0.02)
-        largest = _LARGEST_TASK * max(1.0, self.task_seconds / 0.1)
+        seconds = max((executor.task_seconds for executor in executors), default=0.02)
+        self.task_seconds, largest = max(seconds, self.shortest_task), _LARGEST_TASK * max(1.0, seconds / 0.1)
         self.task_bytes = min(largest, self.budget / (1.25 * self.window + 4))  # leaves room for finished ones
 
     def rows_per_task(self, node: Node, stage: Stage, rows: int) -> int:

@@ -39,6 +39,7 @@ class Run:
     blocks or calls user code: that goes to the executors' replicas or to the helper thread.
 
     `on_ready` gets the ready tickets after each turn. A run that is not `observed` is hidden from the profiler.
+    `shortest_task` is the least time in seconds that tasks are sized to take.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Run:
         last_epoch: int,
         *,
         ticket_rows: int = ENDLESS,
+        shortest_task: float = 0.0,
         observed: bool = True,
         on_ready: Callable[[Iterable[Ticket | Exception]], None] = lambda ready: None,
         executors: Callable[[Listener], Callable[[Stage], Executor]] = Executors,
@@ -65,6 +67,7 @@ class Run:
         self._make_executor = executors(self)
         self._scheduler = scheduler = Scheduler(plan, routing, lap, position, self._task_done)
         scheduler.last_epoch, scheduler.ticket_rows = last_epoch, ticket_rows
+        scheduler.dispatcher.shortest_task = shortest_task
         try:
             for stage in plan.stages:
                 scheduler.dispatcher.assign(stage, self._make_executor(stage))

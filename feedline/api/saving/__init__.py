@@ -7,6 +7,7 @@
 | `writers` | The second run |
 | `journal` | What is stored so that a save can resume |
 | `provenance` | What the rows depend on, so that it resumes only as the same save |
+| `receipts` | By which a save knows that it has finished before |
 | `report` | What the user sees meanwhile and at the end |
 
 They load pyarrow, so `Dataset.save` imports them when it is called.

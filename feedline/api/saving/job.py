@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from feedline.actors.assembler import ColumnAssembler
+from feedline.actors.plan.plan import Plan
 from feedline.actors.reader import Reader
 from feedline.api.pipeline import Pipeline
-from feedline.api.saving import provenance
+from feedline.api.saving import provenance, receipts
 from feedline.api.saving.journal import Journal
 from feedline.api.saving.ledger import Cut, Ledger, Order
 from feedline.api.saving.report import Report
@@ -22,7 +23,7 @@ from feedline.ops.formats.output_base import TYPE_OF_ENDING, split_ending
 from feedline.ops.formats.outputs import OUTPUTS
 from feedline.ops.formats.parts import Parts
 from feedline.ops.positions import ENDLESS
-from feedline.storage.paths import Location, locate
+from feedline.storage.paths import File, Location, locate
 from feedline.storage.requests import concurrently
 from feedline.storage.staging import Staged, Staging, delete, require_free, sizes_in, write_file
 
@@ -68,6 +69,10 @@ class Save:
         usable = [journal for journal in earlier if journal.load() and journal.entry["name"] == self._target.name]
         if usable:
             self._carry_on(usable)
+        elif self._resume and not self._overwrite and (names := self._finished_before()):
+            log.warning("save: %s was finished by an earlier run.", self._target)
+            self._tidy([one.staging for one in earlier if not one.entry])
+            return self._paths(names)
         else:
             self._old_files(self._names(self._cut.files or 1), [])
             self._open(Journal(Staging.create(self._target)))
@@ -78,25 +83,38 @@ class Save:
         except BaseException as error:
             self._leave(error)
             raise
-        self._tidy([one.staging for one in earlier if one is not self._journal and (one in usable or not one.entry)])
         names, ledger = self._names(len(self._ledger.ends)), self._ledger
+        if self._resume:
+            provenance.drop_own_variables(recorded := self._journal.entry["provenance"], self._reader.plan, ("values",))
+            with contextlib.suppress(OSError):  # the files are in place, and the cache folder may be read-only
+                receipts.write(self._target, recorded, self._present(names), len(names))
+        superseded = [one for one in earlier if one is not self._journal and (one in usable or not one.entry)]
+        self._tidy([one.staging for one in (*superseded, self._journal)])
         report.summarize(ledger.rows, len(names), sum(file.size for file in files), len(self._journal.bad_rows))
-        return [(self._target.parent / name).as_given() for name in names]
+        return self._paths(names)
 
     # Names.
 
     def _names(self, count: int) -> list[str]:
-        return self._output.names(self._target.name, count)
+        return self._output.names(self._target.name, count, always_numbered=not self._cut.files)
 
-    def _old_files(self, names: list[str], ours: list[Staged]) -> list[Location]:
-        """The files that the new ones replace. Refuses them without `overwrite`, but for copies of `ours`."""
+    def _paths(self, names: list[str]) -> list[Any]:
+        return [(self._target.parent / name).as_given() for name in names]
+
+    def _present(self, names: list[str]) -> list[File]:
+        """The files that have one of these names, or come from a save under the same name."""
         parent, output = self._target.parent, self._output
         new = {name + ending for name in names for ending in ("", *output.beside)}
         present = parent.walk(recursive=False) if parent.is_folder() else []
-        old = [file for file in present if file.name in new or output.is_earlier(self._target.name, file.name)]
+        return [file for file in present if file.name in new or output.is_earlier(self._target.name, file.name)]
+
+    def _old_files(self, names: list[str], ours: list[Staged]) -> list[Location]:
+        """The files that the new ones replace. Refuses them without `overwrite`, but for copies of `ours`."""
+        parent, old = self._target.parent, self._present(names)
         copies = {(file.name, file.size) for file in ours}
-        require_free("save", [file for file in old if (file.name, file.size) not in copies], self._overwrite)
+        taken = [file for file in old if (file.name, file.size) not in copies]
         require_free("save", [parent / names[0]], overwrite=True)
+        require_free("save", [] if self._overwrite else taken, overwrite=False)
         return list(old)
 
     # Starting.
@@ -105,9 +123,10 @@ class Save:
         self._journal, self._staging, self._parts = journal, journal.staging, Parts(journal.staging.scratch)
         self._ledger = Ledger(**journal.entry.get("ledger", {}))
 
-    def _new_reader(self) -> Reader:
-        reader = Pipeline(Encode(self._output, self._parts), [self._dataset])._reader(Reader)
+    def _new_reader(self, parts: Parts) -> Reader:
+        reader = Pipeline(Encode(self._output, parts), [self._dataset])._reader(Reader)
         reader.assembler = ColumnAssembler(reader.names)
+        reader.run_options = {"shortest_task": 0.5 if self._target.store else 0.1}  # each task stores a part
         return reader
 
     def _carry_on(self, journals: list[Journal]) -> None:
@@ -115,7 +134,7 @@ class Save:
         refusals = []
         for journal in sorted(journals, key=lambda one: -one.entry["ledger"]["rows"]):
             self._open(journal)
-            self._reader = self._new_reader()
+            self._reader = self._new_reader(self._parts)
             if not (refusal := self._why_not_resume()):
                 break
             refusals.append(f"save: the unfinished save in {journal.staging.folder} cannot resume: {refusal}")
@@ -130,28 +149,41 @@ class Save:
             warn_once(f"save: {self._target} was begun without resume=True, so only a sample of its input is checked.")
 
     def _why_not_resume(self) -> str:
-        entry, plan = self._journal.entry, self._reader.plan
+        entry, is_forced = self._journal.entry, self._resume == "force"
         whole = f" All its files are whole, in {self._staging.files} or in place." * self._is_staged
         afresh = f"{whole} To start afresh, delete that folder."
-        for name, value in entry["arguments"].items():
-            if self._arguments[name] != value:
-                return f"it had {name}={value or None!r}.{afresh}"
+        now, of_ops, of_rows = self._changes(recorded := entry["provenance"], self._reader.plan)
+        # With all rows encoded the input no longer matters. It may be gone, if the save replaces it.
+        if of_ops and not (is_forced and self._ledger.is_final and recorded["arguments"] == self._arguments):
+            return f"{of_ops}.{afresh}"
         if missing := self._missing_file():
             return f"{missing} is missing or has another size. To start afresh, delete that folder."
-        recorded, is_forced = entry["provenance"], self._resume == "force"
-        if is_forced and self._ledger.is_final:
-            return ""
-        now = provenance.provenance(plan, recorded["is_thorough"])
-        if change := provenance.change_of_ops(recorded, now, plan):
-            return f"{change}.{afresh}"
-        if plan.settings.seed not in (None, entry["state"]["seed"]):
-            return f"it had the seed {entry['state']['seed']}.{afresh}"
-        if (change := provenance.change_of_rows(recorded, now, plan)) and not is_forced:
-            return f'{change}.{afresh} If the rows that it has are still right, pass resume="force".'
-        if change:
-            entry["provenance"] = now
+        if of_rows and not is_forced:
+            return f'{of_rows}.{afresh} If the rows that it has are still right, pass resume="force".'
+        if of_rows:
+            entry["provenance"] = now | {"seed": recorded["seed"]}
             entry["state"].pop("code", None)
         return ""
+
+    def _changes(self, recorded: dict[str, Any], plan: Plan) -> tuple[dict[str, Any], str, str]:
+        """The present provenance, a change that rules out resuming, and else one that can be forced."""
+        now = provenance.provenance(plan, self._arguments, recorded["is_thorough"])
+        of_ops = provenance.change_of_ops(recorded, now, plan)
+        return now, of_ops, "" if of_ops else provenance.change_of_rows(recorded, now, plan)
+
+    def _finished_before(self) -> list[str]:
+        """The names of this save's files, if an earlier run has made them."""
+        if not (receipt := receipts.read(self._target)):
+            return []
+        if not receipts.is_for(receipt, self._present(names := self._names(receipt["count"]))):
+            return []
+        _, of_ops, of_rows = self._changes(receipt["provenance"], self._new_reader(Parts(self._target)).plan)
+        if change := of_ops or ("" if self._resume == "force" else of_rows):
+            raise RuntimeError(
+                f"save: {self._target.parent / names[0]} exists already, from another save: {change}. "
+                "Pass overwrite=True to replace it."
+            )
+        return names
 
     def _missing_file(self) -> str:
         """The first file or part that the journal counts on, and that is not there."""
@@ -173,9 +205,9 @@ class Save:
     def _stage_files(self, report: Report) -> None:
         ledger, journal = self._ledger, self._journal
         if not journal.entry:
-            self._reader = self._new_reader()
-            recorded = provenance.provenance(self._reader.plan, is_thorough=bool(self._resume))
-            journal.entry = {"name": self._target.name, "arguments": self._arguments, "provenance": recorded}
+            self._reader = self._new_reader(self._parts)
+            recorded = provenance.provenance(self._reader.plan, self._arguments, is_thorough=bool(self._resume))
+            journal.entry = {"name": self._target.name, "provenance": recorded}
         for _ in () if ledger.is_final else self._encode(report):
             self._order_files()
             self._collect_files(wait=False)
@@ -285,15 +317,15 @@ class Save:
                     self._record()
             note = f"save: the work so far is in {folder}. Run it again with resume=True to finish."
         else:
-            self._tidy([])
+            self._tidy([self._staging])
             note = ""
         if self._overwrite and not self._staging.has_only_copy:
             note = f"{note or 'save:'} What was in {self._target.parent} is unchanged."
         if note:
             error.add_note(note)
 
-    def _tidy(self, others: list[Staging]) -> None:
-        for staging in [*others, self._staging]:
+    def _tidy(self, stagings: list[Staging]) -> None:
+        for staging in stagings:
             try:
                 staging.remove()
             except OSError as error:

@@ -6,8 +6,8 @@ parses is the one that counts, on any store.
 | Key | Value |
 |---|---|
 | `version` | 1. It also covers the parts, in `scratch/`, and the finished files, in `files/` |
-| `name`, `arguments` | The target's name, and what decides the files beside the rows |
-| `provenance` | What the rows depend on: see `provenance.py` |
+| `name` | The target's name |
+| `provenance` | What the files depend on: see `provenance.py` |
 | `state` | The loader's state after the ledger's last row |
 | `ledger` | The fields of `Ledger` |
 | `bad_rows` | The op, the origin and the cause of each row that was skipped or replaced |

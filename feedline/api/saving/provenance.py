@@ -58,10 +58,12 @@ def _of_op(op: Op, is_thorough: bool) -> dict[str, Any]:
     }
 
 
-def provenance(plan: Plan, is_thorough: bool) -> dict[str, Any]:
+def provenance(plan: Plan, arguments: dict[str, Any], is_thorough: bool) -> dict[str, Any]:
     """Unless it `is_thorough`, a source with a file per row is known by some of those."""
     settings = plan.settings
     return {
+        "arguments": arguments,
+        "seed": plan.seed,
         "is_thorough": is_thorough,
         "python": sys.implementation.cache_tag,
         "config": {"error_samples_mode": int(settings.error_mode), "apply_exif": settings.apply_exif},
@@ -80,7 +82,12 @@ def drop_own_variables(recorded: dict[str, Any], plan: Plan, kinds: tuple[str, .
 
 
 def change_of_ops(recorded: dict[str, Any], now: dict[str, Any], plan: Plan) -> str:
-    """How the ops or their arguments differ from those recorded, or "". No save can resume across that."""
+    """How the save's arguments, its ops or theirs differ from those recorded, or "". No save resumes across that."""
+    for name, value in recorded["arguments"].items():
+        if now["arguments"][name] != value:
+            return f"it had {name}={value or None!r}"
+    if plan.settings.seed not in (None, recorded["seed"]):
+        return f"it had the seed {recorded['seed']}"
     for op, old, new in zip(plan.written.ops(), recorded["ops"], now["ops"]):
         if old["name"] != new["name"]:
             return f"it had {old['name']} in the place of {op.title}"

@@ -2,10 +2,11 @@
 
 import sys
 import time
-from typing import Any, Self
+from typing import Self
 
 from feedline.common.progress import Progress, duration
 from feedline.profiling.session import Profile
+from feedline.profiling.summary import table
 
 _WORTH_A_PROFILE = 10.0  # seconds
 
@@ -48,5 +49,8 @@ class Report:
         line += f", in {duration(seconds)} at {(rows - self._kept_rows) / seconds:,.0f} rows/s."
         line += f" {self._kept_rows:,} rows were kept from an earlier run." * bool(self._kept_rows)
         line += f" Bad rows: {bad_rows:,}." * bool(bad_rows)
-        summary: dict[str, Any] = self._profile.summary() if self._profile else {}
-        print(line, *([self._profile] if summary.get("pipelines") else ()), sep="\n", file=sys.stderr, flush=True)
+        if self._profile and (summary := self._profile.summary())["pipelines"]:
+            # The second run only waits for the first, so its ops are shown without a verdict.
+            ops = [op for op in summary["ops"] if op["runs_on"] != "consumer"]
+            line += "\n" + table(summary | {"ops": ops, "pipelines": summary["pipelines"][:1]})
+        print(line, file=sys.stderr, flush=True)

@@ -74,10 +74,11 @@ class Output:
         """The output for a file of this name, whose ending may ask for compression."""
         return self
 
-    def names(self, name: str, count: int) -> list[str]:
+    def names(self, name: str, count: int, always_numbered: bool) -> list[str]:
         """The names of `count` files: "a.parquet" for one, and "a-00000-of-00002.parquet" and so on for two."""
         stem, ending = split_ending(name)
-        return [name] if count == 1 else [f"{stem}-{number:05}-of-{count:05}{ending}" for number in range(count)]
+        numbered = [f"{stem}-{number:05}-of-{count:05}{ending}" for number in range(count)]
+        return numbered if count > 1 or always_numbered else [name]
 
     def is_earlier(self, name: str, other: str) -> bool:
         """Whether a file comes from a save under the same name, with any number of files."""

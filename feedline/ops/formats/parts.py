@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from feedline.storage.paths import Location
+from feedline.storage.requests import concurrently, round_trips
 from feedline.storage.staging import read_file, write_file
+
+_FETCHED_AT_ONCE = 8
 
 
 class Parts:
@@ -26,7 +29,8 @@ class Parts:
         data, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with pa.ipc.new_stream(data, batch.schema, options=options) as writer:
             writer.write_batch(batch)
-        write_file(self.place(part), data.getvalue())
+        with round_trips():
+            write_file(self.place(part), data.getvalue())
         return part
 
     def _read(self, part: int) -> pa.RecordBatch:
@@ -34,8 +38,11 @@ class Parts:
         return pa.ipc.open_stream(read_file(self.place(part)), options=options).read_next_batch()
 
     def rows(self, runs: Sequence[Sequence[int]]) -> Iterator[pa.RecordBatch]:
-        held = None
-        for part, first, count in runs:
-            if held != part:
-                held, batch = part, self._read(part)
-            yield batch.slice(first, count)
+        """The rows of some runs. From a store, several parts are fetched at a time."""
+        held: dict[int, pa.RecordBatch] = {}
+        step = _FETCHED_AT_ONCE if self.folder.store else 1
+        for group in (runs[start : start + step] for start in range(0, len(runs), step)):
+            held = {run[0]: held.get(run[0]) for run in group}
+            missing = [part for part, batch in held.items() if batch is None]
+            held |= zip(missing, concurrently(self._read, missing))
+            yield from (held[part].slice(first, count) for part, first, count in group)

@@ -99,9 +99,10 @@ class S3(Direct):
     """Reads and listings go to a copy of the file system that tries once, since `request` retries them."""
 
     def __init__(self, filesystem: Any, root: str) -> None:
-        self._writer, self._options = filesystem, options_of(filesystem)
+        make, self._options = filesystem.__reduce__()[0], options_of(filesystem)
+        self._writer = make(self._options | {"allow_delayed_open": True})  # a small file takes one request, not three
         once = {"retry_strategy": fs.AwsStandardS3RetryStrategy(max_attempts=1)}
-        super().__init__(filesystem.__reduce__()[0](self._options | once), root)
+        super().__init__(make(self._options | once), root)
         self.retries = False
 
     def getter(self) -> Getter | None:

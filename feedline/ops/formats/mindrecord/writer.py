@@ -158,8 +158,8 @@ class MindOutput(RecordOutput):
     beside = (".db",)
     needs_all_rows = True  # each header lists all the files, and they share one page size
 
-    def names(self, name: str, count: int) -> list[str]:
-        return set_names(name, count)
+    def names(self, name: str, count: int, always_numbered: bool) -> list[str]:
+        return set_names(name, count) if count > 1 or not always_numbered else [f"{name}0"]
 
     def is_earlier(self, name: str, other: str) -> bool:
         return False  # a header lists its set's files, and "data10" may be another set than "data1"
