@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import random
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -231,3 +232,22 @@ def test_a_cache_may_come_before_a_model_and_not_after_it(journal):
     assert firsts(doubled(cached, journal, batch_size=2)) == [2, 4, 6, 8, 10]
     with pytest.raises(ds.OpError, match="a cache cannot hold what comes from map"):
         firsts(doubled(numbers(5), journal).map(abs, cache=ds.DatasetCache(1)))
+
+
+def test_a_save_that_is_resumed_keeps_the_batches_and_calls_the_model_on_the_rest(journal, tmp_path):
+    class Centred(Doubler):
+        def __call__(self, x):
+            assert x[0] != 1960 or len(noted(self.journal, "built")) != 2  # only the second save fails
+            return super().__call__(x) - x.mean()
+
+    def save(folder):
+        rows = numbers(2000).map(Centred, init_kwargs={"journal": journal, "seconds": 0.002}, batch_size=70)
+        paths = rows.save(tmp_path / folder / "x.parquet", 8, "parquet", resume=True)
+        return [Path(path).read_bytes() for path in paths]
+
+    expected = save("unbroken")
+    with pytest.raises(ds.OpError, match="row 1960"):
+        save("broken")
+    before = len(noted(journal, "called"))
+    assert save("broken") == expected
+    assert 0 not in [rows[0] for rows in noted(journal, "called", "rows")[before:]]

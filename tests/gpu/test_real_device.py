@@ -109,3 +109,24 @@ def test_a_graph_can_be_captured_while_batches_arrive():
         graph.replay()
         found.append(result.max().item())
     assert found == list(range(1, 31))
+
+
+@pytest.mark.skipif(DEVICE is not None and DEVICE.type != "cuda", reason="replicas are given CUDA devices")
+def test_each_replica_of_a_model_gets_one_gpu_although_the_trainer_uses_cuda():
+    class Tripler:
+        def __init__(self):
+            self.factor = torch.tensor(3, device="cuda")
+
+        def __call__(self, x):
+            seen = f"{torch.cuda.device_count()} {torch.cuda.get_device_properties(0).uuid}"
+            return torch.from_numpy(x).cuda() * self.factor, [seen] * len(x)
+
+    keep_busy(1)
+    ds.config.set_executor("processes")
+    count = torch.cuda.device_count()
+    rows = numbers(100).map(Tripler, "x", ["x", "seen"], 2 * count, batch_size=8, num_gpus=0.5)
+    values, seen = zip(*((int(x), str(seen)) for x, seen in rows))
+    assert values == tuple(range(0, 300, 3))
+    assert set(seen) <= {f"1 {torch.cuda.get_device_properties(index).uuid}" for index in range(count)}
+    with pytest.raises(ds.OpError, match=f"room for {count}"):
+        next(iter(numbers(9).map(Tripler, "x", ["x", "seen"], count + 1, num_gpus=1)))
