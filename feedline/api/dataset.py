@@ -585,11 +585,12 @@ class Dataset(Pipeline):
         """
         from feedline.api.saving.job import Save
         from feedline.api.saving.ledger import Cut
+        from feedline.api.saving.target import Target
 
         if (rows_per_file or file_size) and num_files > 1:
             raise ValueError("save: give either num_files, or rows_per_file and file_size.")
         cut = Cut(0 if rows_per_file or file_size else num_files, rows_per_file, file_size)
-        return Save(self, file_name, file_type, cut, overwrite, resume).run(progress)
+        return Save(self, Target(file_name, file_type, cut, overwrite), resume).run(progress)
 
     @checked
     def to_json(self, filename: PathLike = "") -> str:

@@ -29,6 +29,7 @@ class Settings:
     prefetch: int = 16
     memory_budget: int | None = None
     served: bool = False  # set by `serve`: this one pipeline feeds every rank
+    checks_replay: bool = False  # set by `save`: a Python iterable that is read again must give the same rows
     # What the consumer can do of an offloaded chain besides its ending: nothing, the "edits", or with "files" the
     # decoding too. It is set by `to_device`.
     offload: str = ""

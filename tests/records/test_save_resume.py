@@ -163,6 +163,22 @@ def test_a_change_of_one_byte_of_the_input_is_refused(stop, resume, tmp_path, ki
         resume(build())
 
 
+def test_a_generator_that_gives_other_rows_is_refused(stop, resume, tmp_path):
+    def lines():
+        yield from map(int, (tmp_path / "numbers").read_text().split())
+
+    def build():
+        return ds.GeneratorDataset(lines, ["x"])
+
+    (tmp_path / "numbers").write_text("1 2 3 4 5")
+    stop(build())
+    (tmp_path / "numbers").write_text("0 1 2 3 4 5")
+    with pytest.raises(RuntimeError, match=r"GeneratorDataset .* not those of the earlier run"):
+        resume(build())
+    (tmp_path / "numbers").write_text("1 2 3 4 5")
+    assert saved(resume(build())) == [1, 2, 3, 4, 5]
+
+
 def test_force_accepts_mended_code(tmp_path, resume):
     def parse(x):
         return 1000 // int(x - 700)

@@ -3,6 +3,7 @@
 | Module | Job |
 |---|---|
 | `job` | Drives the two runs, and publishes the files |
+| `target` | The files' names, and what is in their place |
 | `ledger` | Which rows lie in which part, and where the files end |
 | `writers` | The second run |
 | `journal` | What is stored so that a save can resume |

@@ -12,20 +12,17 @@ from feedline.actors.reader import Reader
 from feedline.api.pipeline import Pipeline
 from feedline.api.saving import provenance, receipts
 from feedline.api.saving.journal import Journal
-from feedline.api.saving.ledger import Cut, Ledger, Order
+from feedline.api.saving.ledger import Ledger, Order
 from feedline.api.saving.report import Report
+from feedline.api.saving.target import Target
 from feedline.api.saving.writers import Writers
-from feedline.common.checks import PathLike
 from feedline.common.errors import warn_once
 from feedline.ops.base import View
 from feedline.ops.formats.encoding import Encode
-from feedline.ops.formats.output_base import TYPE_OF_ENDING, split_ending
-from feedline.ops.formats.outputs import OUTPUTS
 from feedline.ops.formats.parts import Parts
 from feedline.ops.positions import ENDLESS
-from feedline.storage.paths import File, Location, locate
 from feedline.storage.requests import concurrently
-from feedline.storage.staging import Staged, Staging, delete, require_free, sizes_in, write_file
+from feedline.storage.staging import Staged, Staging, delete, sizes_in, write_file
 
 log = logging.getLogger("feedline")
 
@@ -44,16 +41,9 @@ def _require_end(dataset: Pipeline) -> None:
 class Save:
     """Keeps one invariant: the latest journal names only parts and files that are whole and have not been deleted."""
 
-    def __init__(
-        self, dataset: Pipeline, file_name: PathLike, file_type: str, cut: Cut, overwrite: bool, resume: Resume
-    ) -> None:
-        self._target = target = locate(file_name)
-        if (implied := TYPE_OF_ENDING.get(split_ending(target.name)[1].lower(), file_type)) != file_type:
-            raise ValueError(f'save: {target.name} would hold {file_type}. Pass file_type="{implied}".')
-        self._dataset, self._output = dataset, OUTPUTS[file_type].for_name(target.name)
-        self._cut, self._overwrite, self._resume = cut, overwrite, resume
-        self._arguments = dict(zip(("file_type", "num_files", "rows_per_file", "file_size"), (file_type, *cut)))
-        self._bad_rows_file = target.parent / f".{target.name}.bad-rows.jsonl"
+    def __init__(self, dataset: Pipeline, target: Target, resume: Resume) -> None:
+        self._dataset, self._target, self._resume = dataset, target, resume
+        self._place, self._output, self._cut = target.place, target.output, target.cut
         self._ledger = Ledger()
         self._writers: Writers | None = None
         self._replaced: list[str] = []  # the staged files that have been rewritten since the last journal
@@ -62,60 +52,36 @@ class Save:
     def run(self, shown: bool | None) -> list[Any]:
         """Returns the files' paths."""
         _require_end(self._dataset)
-        left = Staging.left_behind(self._target)
+        left = Staging.left_behind(self._place)
         if left and not self._resume:
             log.warning("save: %s is from an unfinished save. Delete it, or pass resume=True.", left[0].folder)
         earlier = list(map(Journal, left)) if self._resume else []
-        usable = [journal for journal in earlier if journal.load() and journal.entry["name"] == self._target.name]
+        usable = [journal for journal in earlier if journal.load() and journal.entry["name"] == self._place.name]
         if usable:
             self._carry_on(usable)
-        elif self._resume and not self._overwrite and (names := self._finished_before()):
-            log.warning("save: %s was finished by an earlier run.", self._target)
+        elif self._resume and not self._target.overwrite and (count := self._finished_before()):
+            log.warning("save: %s was finished by an earlier run.", self._place)
             self._tidy([one.staging for one in earlier if not one.entry])
-            return self._paths(names)
+            return self._target.paths(count)
         else:
-            self._old_files(self._names(self._cut.files or 1), [])
-            self._open(Journal(Staging.create(self._target)))
+            self._target.old_files(self._cut.files or 1, [])
+            self._open(Journal(Staging.create(self._place)))
         try:
-            with Report(self._target.name, self._ledger.rows, shown) as report:
+            with Report(self._place.name, self._ledger.rows, shown) as report:
                 self._stage_files(report)
             files = self._publish()
         except BaseException as error:
             self._leave(error)
             raise
-        names, ledger = self._names(len(self._ledger.ends)), self._ledger
+        count, ledger = len(self._ledger.ends), self._ledger
         if self._resume:
             provenance.drop_own_variables(recorded := self._journal.entry["provenance"], self._reader.plan, ("values",))
             with contextlib.suppress(OSError):  # the files are in place, and the cache folder may be read-only
-                receipts.write(self._target, recorded, self._present(names), len(names))
+                receipts.write(self._place, recorded, self._target.present(count), count)
         superseded = [one for one in earlier if one is not self._journal and (one in usable or not one.entry)]
         self._tidy([one.staging for one in (*superseded, self._journal)])
-        report.summarize(ledger.rows, len(names), sum(file.size for file in files), len(self._journal.bad_rows))
-        return self._paths(names)
-
-    # Names.
-
-    def _names(self, count: int) -> list[str]:
-        return self._output.names(self._target.name, count, always_numbered=not self._cut.files)
-
-    def _paths(self, names: list[str]) -> list[Any]:
-        return [(self._target.parent / name).as_given() for name in names]
-
-    def _present(self, names: list[str]) -> list[File]:
-        """The files that have one of these names, or come from a save under the same name."""
-        parent, output = self._target.parent, self._output
-        new = {name + ending for name in names for ending in ("", *output.beside)}
-        present = parent.walk(recursive=False) if parent.is_folder() else []
-        return [file for file in present if file.name in new or output.is_earlier(self._target.name, file.name)]
-
-    def _old_files(self, names: list[str], ours: list[Staged]) -> list[Location]:
-        """The files that the new ones replace. Refuses them without `overwrite`, but for copies of `ours`."""
-        parent, old = self._target.parent, self._present(names)
-        copies = {(file.name, file.size) for file in ours}
-        taken = [file for file in old if (file.name, file.size) not in copies]
-        require_free("save", [parent / names[0]], overwrite=True)
-        require_free("save", [] if self._overwrite else taken, overwrite=False)
-        return list(old)
+        report.summarize(ledger.rows, count, sum(file.size for file in files), len(self._journal.bad_rows))
+        return self._target.paths(count)
 
     # Starting.
 
@@ -124,9 +90,11 @@ class Save:
         self._ledger = Ledger(**journal.entry.get("ledger", {}))
 
     def _new_reader(self, parts: Parts) -> Reader:
-        reader = Pipeline(Encode(self._output, parts), [self._dataset])._reader(Reader)
+        reader = Pipeline(Encode(self._output, parts), [self._dataset])._reader(
+            Reader, checks_replay=self._resume is True
+        )
         reader.assembler = ColumnAssembler(reader.names)
-        reader.run_options = {"shortest_task": 0.5 if self._target.store else 0.1}  # each task stores a part
+        reader.run_options = {"shortest_task": 0.5 if self._place.store else 0.1}  # each task stores a part
         return reader
 
     def _carry_on(self, journals: list[Journal]) -> None:
@@ -144,9 +112,9 @@ class Save:
         if not self._ledger.is_final:
             self._reader.seek(journal.entry["state"])
         if not self._is_staged:
-            self._old_files(self._names(self._cut.files or 1), [])
+            self._target.old_files(self._cut.files or 1, [])
         if not journal.entry["provenance"]["is_thorough"]:
-            warn_once(f"save: {self._target} was begun without resume=True, so only a sample of its input is checked.")
+            warn_once(f"save: {self._place} was begun without resume=True, so only a sample of its input is checked.")
 
     def _why_not_resume(self) -> str:
         entry, is_forced = self._journal.entry, self._resume == "force"
@@ -154,7 +122,7 @@ class Save:
         afresh = f"{whole} To start afresh, delete that folder."
         now, of_ops, of_rows = self._changes(recorded := entry["provenance"], self._reader.plan)
         # With all rows encoded the input no longer matters. It may be gone, if the save replaces it.
-        if of_ops and not (is_forced and self._ledger.is_final and recorded["arguments"] == self._arguments):
+        if of_ops and not (is_forced and self._ledger.is_final and recorded["arguments"] == self._target.arguments):
             return f"{of_ops}.{afresh}"
         if missing := self._missing_file():
             return f"{missing} is missing or has another size. To start afresh, delete that folder."
@@ -167,30 +135,28 @@ class Save:
 
     def _changes(self, recorded: dict[str, Any], plan: Plan) -> tuple[dict[str, Any], str, str]:
         """The present provenance, a change that rules out resuming, and else one that can be forced."""
-        now = provenance.provenance(plan, self._arguments, recorded["is_thorough"])
+        now = provenance.provenance(plan, self._target.arguments, recorded["is_thorough"])
         of_ops = provenance.change_of_ops(recorded, now, plan)
         return now, of_ops, "" if of_ops else provenance.change_of_rows(recorded, now, plan)
 
-    def _finished_before(self) -> list[str]:
-        """The names of this save's files, if an earlier run has made them."""
-        if not (receipt := receipts.read(self._target)):
-            return []
-        if not receipts.is_for(receipt, self._present(names := self._names(receipt["count"]))):
-            return []
-        _, of_ops, of_rows = self._changes(receipt["provenance"], self._new_reader(Parts(self._target)).plan)
+    def _finished_before(self) -> int:
+        """The number of this save's files if an earlier run has made them, or 0."""
+        receipt = receipts.read(self._place)
+        if not (receipt and receipts.is_for(receipt, self._target.present(receipt["count"]))):
+            return 0
+        _, of_ops, of_rows = self._changes(receipt["provenance"], self._new_reader(Parts(self._place)).plan)
         if change := of_ops or ("" if self._resume == "force" else of_rows):
             raise RuntimeError(
-                f"save: {self._target.parent / names[0]} exists already, from another save: {change}. "
-                "Pass overwrite=True to replace it."
+                f"save: {self._place} exists already, from another save: {change}. Pass overwrite=True to replace it."
             )
-        return names
+        return int(receipt["count"])
 
     def _missing_file(self) -> str:
         """The first file or part that the journal counts on, and that is not there."""
         staged, parts = sizes_in(self._staging.files), sizes_in(self._staging.scratch)
         if self._is_staged:  # some may have been moved
-            placed = sizes_in(self._target.parent)
-            staged = {file.staged: placed.get(file.name) for file in self._files()} | staged
+            placed = sizes_in(self._place.parent)
+            staged = {file.staged: placed.get(file.name) for file in self._target.named(self._ledger.written)} | staged
         files = (name for sizes in self._ledger.written for name, size in sizes.items() if staged.get(name) != size)
         needed = () if self._is_staged else (self._parts.place(run[1]).name for run in self._ledger.runs)
         return next(files, "") or next((name for name in needed if name not in parts), "")
@@ -206,8 +172,8 @@ class Save:
         ledger, journal = self._ledger, self._journal
         if not journal.entry:
             self._reader = self._new_reader(self._parts)
-            recorded = provenance.provenance(self._reader.plan, self._arguments, is_thorough=bool(self._resume))
-            journal.entry = {"name": self._target.name, "provenance": recorded}
+            recorded = provenance.provenance(self._reader.plan, self._target.arguments, is_thorough=bool(self._resume))
+            journal.entry = {"name": self._place.name, "provenance": recorded}
         for _ in () if ledger.is_final else self._encode(report):
             self._order_files()
             self._collect_files(wait=False)
@@ -240,11 +206,11 @@ class Save:
         reader.close()
 
     def _order_files(self) -> None:
-        ledger, output, name = self._ledger, self._output, self._target.name
+        ledger, output, name = self._ledger, self._output, self._place.name
         ordered = len(ledger.written) + (self._writers.unfinished if self._writers else 0)
         if ordered == ledger.encoded_files or (output.needs_all_rows and not ledger.is_final):
             return
-        names = self._names(len(ledger.ends)) if self._cut.files or output.needs_all_rows else []
+        names = self._target.names(len(ledger.ends)) if self._cut.files or output.needs_all_rows else []
         for number in range(ordered, ledger.encoded_files):
             staged = names[number] if names else f"{number:05}-{name}"
             self._order(ledger.order(number, staged, names if output.needs_all_rows else []))
@@ -282,23 +248,15 @@ class Save:
 
     # Ending.
 
-    def _files(self) -> list[Staged]:
-        endings = ("", *self._output.beside)
-        return [
-            Staged(staged, name + ending, size)
-            for name, sizes in zip(self._names(len(self._ledger.ends)), self._ledger.written)
-            for ending, (staged, size) in zip(endings, sizes.items())
-        ]
-
     def _publish(self) -> list[Staged]:
-        files, staging, journal = self._files(), self._staging, self._journal
+        files, staging, journal = self._target.named(self._ledger.written), self._staging, self._journal
         staging.has_only_copy = True
-        old = self._old_files(self._names(len(self._ledger.ends)), files if self._resume else [])
+        old = self._target.old_files(len(self._ledger.ends), files if self._resume else [])
         if journal.bad_rows:
-            write_file(self._bad_rows_file, journal.bad_rows_text())
-            log.warning("save: %d rows were bad. %s lists them.", len(journal.bad_rows), self._bad_rows_file)
+            write_file(self._target.bad_rows_file, journal.bad_rows_text())
+            log.warning("save: %d rows were bad. %s lists them.", len(journal.bad_rows), self._target.bad_rows_file)
         elif old:
-            delete(self._bad_rows_file)
+            delete(self._target.bad_rows_file)
         staging.publish(files, old)
         return files
 
@@ -319,8 +277,8 @@ class Save:
         else:
             self._tidy([self._staging])
             note = ""
-        if self._overwrite and not self._staging.has_only_copy:
-            note = f"{note or 'save:'} What was in {self._target.parent} is unchanged."
+        if self._target.overwrite and not self._staging.has_only_copy:
+            note = f"{note or 'save:'} What was in {self._place.parent} is unchanged."
         if note:
             error.add_note(note)
 

@@ -5,6 +5,7 @@ import pickle
 import tempfile
 import threading
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, Self
 
@@ -163,12 +164,15 @@ class Iterated(_PythonSource, Stream):
         return Indexed(self.source, self.reader, False).resolved(()) if isinstance(self.source, Sized) else self
 
     def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
-        return _Items(self, position)
+        return _Items(self, position, extra)
 
 
 class _Items(Cursor):
-    def __init__(self, op: Iterated, start: int) -> None:
-        self.op, self.start = op, start
+    """Under `checks_replay`, its checkpoint has a checksum of the rows so far."""
+
+    def __init__(self, op: Iterated, start: int, expected: int | None) -> None:
+        self.op, self.start, self.expected = op, start, expected
+        self.checksum: int | None = None
         self.items: Iterator[Any] | None = None
         self.position = 0
 
@@ -179,11 +183,22 @@ class _Items(Cursor):
         return next(self.items, _END)
 
     def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
+        checks = context.settings.checks_replay
+        convert = self._summed if checks else self.op.reader
         while self.position < self.start and not self.done:
-            skipped = self._read(min(self.start - self.position, 4096), context, lambda item: ())
+            skipped = self._read(min(self.start - self.position, 4096), context, convert if checks else lambda item: ())
             if skipped.error is not None:
                 return Block.empty(skipped.error)
-        return self._read(rows, context, self.op.reader)
+        if checks and self.expected not in (None, self.checksum):
+            cause = f"its first {self.start:,} rows are not those of the earlier run."
+            return Block.empty(context.fault(ValueError(f'{cause} If that does no harm, pass resume="force".'), None))
+        self.expected = None
+        return self._read(rows, context, convert)
+
+    def _summed(self, item: Any) -> Sequence[Any]:
+        row = self.op.reader(item)
+        self.checksum = zlib.crc32(values.checksum(row).to_bytes(4), self.checksum or 0)
+        return row
 
     def _read(self, count: int, context: Context, convert: Callable[[Any], Sequence[Any]]) -> Block:
         failure = None
@@ -207,4 +222,4 @@ class _Items(Cursor):
         return block.with_columns(dict(zip(self.op.reader.names, map(list, zip(*results)))))
 
     def checkpoint(self) -> tuple[int, Checkpoint]:
-        return self.position, None
+        return self.position, self.checksum
