@@ -25,7 +25,7 @@ def test_a_model_runs_only_by_its_resource_is_built_once_and_survives_the_loss_o
     """With a `spare` node the lost replica is built again there. Without, the other one carries on alone."""
     script = f"""
 special = {{"num_cpus": 1, "resources": {{"model": 1}}}}
-with local_cluster([{{"num_cpus": 0}}, {{"num_cpus": 1}}, *[special] * {2 + spare}]) as cluster:
+with local_cluster([{{"num_cpus": 0}}, {{"num_cpus": 1}}, *[special] * {2 + spare}], quick_deaths=False) as cluster:
     import ray
     equipped = {{node["NodeID"] for node in ray.nodes() if "model" in node["Resources"]}}
     other = Doubler(os.path.abspath("others"))

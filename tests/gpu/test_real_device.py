@@ -112,7 +112,12 @@ def test_a_graph_can_be_captured_while_batches_arrive():
 
 
 @pytest.mark.skipif(DEVICE is not None and DEVICE.type != "cuda", reason="replicas are given CUDA devices")
-def test_each_replica_of_a_model_gets_one_gpu_although_the_trainer_uses_cuda():
+@pytest.mark.parametrize("executor", ["inline", "processes"])
+def test_a_model_gets_its_gpu_although_the_trainer_uses_cuda(executor):
+    """No Ray is started."""
+    if executor == "processes":
+        pytest.importorskip("ray.cloudpickle", reason="NOT CHECKED: a model reaches its processes by Ray's pickler")
+
     class Tripler:
         def __init__(self):
             self.factor = torch.tensor(3, device="cuda")
@@ -122,11 +127,12 @@ def test_each_replica_of_a_model_gets_one_gpu_although_the_trainer_uses_cuda():
             return torch.from_numpy(x).cuda() * self.factor, [seen] * len(x)
 
     keep_busy(1)
-    ds.config.set_executor("processes")
+    ds.config.set_executor(executor)
     count = torch.cuda.device_count()
+    visible = count if executor == "inline" else 1
     rows = numbers(100).map(Tripler, "x", ["x", "seen"], 2 * count, batch_size=8, num_gpus=0.5)
     values, seen = zip(*((int(x), str(seen)) for x, seen in rows))
     assert values == tuple(range(0, 300, 3))
-    assert set(seen) <= {f"1 {torch.cuda.get_device_properties(index).uuid}" for index in range(count)}
-    with pytest.raises(ds.OpError, match=f"room for {count}"):
-        next(iter(numbers(9).map(Tripler, "x", ["x", "seen"], count + 1, num_gpus=1)))
+    assert set(seen) <= {f"{visible} {torch.cuda.get_device_properties(index).uuid}" for index in range(count)}
+    with pytest.raises(ds.OpError, match=f"it has {count} GPU"):
+        next(iter(numbers(9).map(Tripler, "x", ["x", "seen"], num_gpus=count + 1)))
