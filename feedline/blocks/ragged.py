@@ -3,11 +3,14 @@
 import functools
 import itertools
 import operator
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from feedline.blocks import columns, values
 from feedline.blocks.columns import Column
+from feedline.blocks.runs import ends_of
 
 
 class Ragged:
@@ -54,3 +57,8 @@ class Ragged:
     def elements(self) -> np.ndarray:
         filled = self._filled
         return filled.reshape(-1) if isinstance(filled, np.ndarray) else np.concatenate(filled, axis=None)
+
+    def split(self, flat: Any) -> Iterator[Any]:
+        """Each row's slice of an array or a list that has an item for each element."""
+        ends = ends_of(self.counts).tolist()
+        return map(flat.__getitem__, map(slice, ends, ends[1:]))

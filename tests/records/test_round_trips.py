@@ -186,6 +186,24 @@ def test_random_rows_in_tar_shards(save_three_ways, seed):
     assert seen(back.project(exact)) == seen(dataset.project(exact))
 
 
+@pytest.mark.parametrize("seed", SEEDS[::4])
+@pytest.mark.parametrize(("reader", "kind"), [(ds.MindDataset, "mindrecord"), (ds.TFRecordDataset, "tfrecord")])
+def test_random_rows_in_records(save_three_ways, reader, kind, seed):
+    rng = np.random.default_rng(seed)
+    given = {
+        "number": [np.array(rng.integers(-200, 200), rng.choice(["i2", "i4"])) for _ in range(14)],
+        "real": rng.random(14, "f4"),
+        "tokens": [rng.integers(-(2**40), 2**40, rng.integers(3)) >> rng.integers(40) for _ in range(14)],
+        "boxes": [rng.random((rng.integers(3), 4), "f4") for _ in range(14)],
+        "text": [TEXTS[number] for number in rng.integers(len(TEXTS), size=14)],
+    }
+    back = rows(reader(save_three_ways(dataset_of(**given), "a", kind), shuffle=False))
+    texts = [row.pop("text") for row in back]
+    assert [text.item() if kind == "mindrecord" else bytes(text).decode() for text in texts] == given.pop("text")
+    for name, made in given.items():
+        assert [row[name].ravel().tolist() for row in back] == [one.ravel().tolist() for one in made]
+
+
 def chats():
     """The rows of the stored samples."""
     turn = {"role": "user", "content": None}
@@ -403,7 +421,7 @@ def test_a_saved_shard_is_read_file_by_file(tmp_path, photos):
         ("tar", ["a"], ["a\0"], "text that ends in NUL"),
         ("jsonl parquet", 1.0, 1j, "complex128"),
         ("jsonl parquet tar", [{"a": 1}], [{"a": {1}}], "a set"),
-        ("jsonl parquet tar", "a", "\udc80", "a lone surrogate"),
+        ("jsonl parquet tar mindrecord tfrecord", "a", "\udc80", "a lone surrogate"),
         ("jsonl parquet tar", [{"a": "a"}], [{"a": "\udc80"}], "a lone surrogate"),
         ("mindrecord tfrecord", 1, {"a": 1}, "dict"),
     ],

@@ -11,7 +11,7 @@ from feedline.blocks.columns import Column
 from feedline.common.errors import Fault
 from feedline.ops.base import Map, RunsIn
 from feedline.ops.context import Context
-from feedline.ops.formats.output_base import Output
+from feedline.ops.formats.output_base import Output, one_row
 from feedline.ops.formats.parts import Parts
 from feedline.storage.paths import local_paths
 from feedline.storage.stores import stays_in_process
@@ -38,7 +38,7 @@ class Encode(Map):
         """Find the row that cannot be stored, by encoding each alone."""
         for index in range(len(block)):
             try:
-                self.output.encode({name: column[index : index + 1] for name, column in kept.items()})
+                self.output.encode(one_row(kept, index))
             except ValueError as error:
                 return context.fault(error, block.tag(index))
         return None

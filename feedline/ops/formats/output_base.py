@@ -5,19 +5,19 @@ import functools
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from feedline.blocks import columns, values
 from feedline.blocks.columns import Column
+from feedline.blocks.ragged import Ragged
 from feedline.storage import compression
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-Row = dict[str, np.ndarray]
 Batches: TypeAlias = Iterator["pa.RecordBatch"]
 
 TYPE_OF_ENDING = {
@@ -117,42 +117,44 @@ class CompressedOutput(Output):
 
 
 class RecordOutput(Output):
-    """A format that takes only arrays, and stores each row as a few runs of bytes. Implement `form` and `encoder`."""
+    """A format that takes only arrays, and stores each row as a few runs of bytes. Implement `form` and `records`."""
 
-    def form(self, name: str, value: np.ndarray) -> Any:
-        """What must be the same for a column's value in every row, as a JSON value."""
+    def form(self, name: str, column: Ragged) -> Any:
+        """What must be the same for a column in every row, as a JSON value. None if it is not, among these rows."""
         raise NotImplementedError
 
-    def encoder(self, form: dict[str, Any]) -> Callable[[Row], Sequence[bytes]]:
+    def records(self, block: dict[str, Ragged], form: dict[str, Any]) -> Iterable[Sequence[bytes]]:
         raise NotImplementedError
 
-    def _form(self, name: str, value: Any) -> Any:
-        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biufOUS":
-            advice = 'This format takes only numbers and text. Pass file_type="parquet".'
-            raise ValueError(f'the column "{name}" holds {values.describe(value)}. {advice}')
-        return self.form(name, value)
+    def _forms_and_records(self, block: dict[str, Column]) -> tuple[list[str], list[Sequence[bytes]]]:
+        """Rows that differ in type or form are taken one by one."""
+        count, whole = len(next(iter(block.values()))), {}
+        for name, column in block.items():
+            with in_column(name):
+                if (ragged := Ragged.of(column)) is None and count == 1:
+                    found = values.describe(columns.row(column, 0))
+                    raise ValueError(f'{found}. This format takes only numbers and text. Pass file_type="parquet"')
+                if ragged is not None and ragged.empty_kinds <= {ragged.kind}:
+                    whole[name] = ragged
+                    if ragged.kind == "string":
+                        "".join(ragged.elements.tolist()).encode()  # a lone surrogate fails here, with its column
+        form = {name: self.form(name, column) for name, column in whole.items()}
+        if len(form) == len(block) and None not in form.values():
+            return [json.dumps(form)] * count, list(self.records(whole, form))
+        rows = [self._forms_and_records(one_row(block, index)) for index in range(count)]
+        return [forms[0] for forms, _ in rows], [records[0] for _, records in rows]
 
     def encode(self, block: dict[str, Column]) -> Encoded:
-        records, forms, last = [], [], None
-        for items in zip(*map(columns.rows, block.values())):
-            row = dict(zip(block, items))
-            if (form := {name: self._form(name, value) for name, value in row.items()}) != last:
-                last, text, encode = form, json.dumps(form), self.encoder(form)
-            records.append(encode(row))
-            forms.append(text)
-        return as_records(records, forms)
+        import pyarrow as pa
+
+        forms, records = self._forms_and_records(block)
+        runs = list(zip(*records))
+        sizes = np.sum([np.fromiter(map(len, run), np.int64) for run in runs], axis=0)
+        return Encoded([pa.array(run, pa.large_binary()) for run in runs], sizes, forms)
 
 
-def size_of(parts: Sequence[bytes]) -> int:
-    return sum(map(len, parts))
-
-
-def as_records(records: Sequence[Sequence[bytes]], forms: list[str]) -> Encoded:
-    """Rows that each are the same number of runs of bytes."""
-    import pyarrow as pa
-
-    arrays = [pa.array(column, pa.large_binary()) for column in zip(*records)]
-    return Encoded(arrays, np.fromiter(map(size_of, records), np.int64, len(records)), forms)
+def one_row(block: dict[str, Column], index: int) -> dict[str, Column]:
+    return {name: column[index : index + 1] for name, column in block.items()}
 
 
 def bytes_of(array: "pa.Array") -> "pa.Buffer":

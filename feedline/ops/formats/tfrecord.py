@@ -1,7 +1,8 @@
 """Reading and writing TFRecord files of `tf.train.Example` messages."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ import numpy as np
 from feedline.blocks import columns, memory, values
 from feedline.blocks.columns import Column
 from feedline.blocks.fields import Field, filled
+from feedline.blocks.ragged import Ragged
 from feedline.blocks.runs import ends_of
 from feedline.native import _records
-from feedline.ops.formats.output_base import Batches, RecordOutput, Totals
+from feedline.ops.formats.output_base import Batches, RecordOutput, Totals, bytes_of
 from feedline.ops.formats.record_source import require_known
 from feedline.ops.formats.spans import Advance, SpanSource, joined, walk
 from feedline.storage.index import Index
@@ -175,38 +177,45 @@ def _head(number: int, size: int) -> bytes:
     return _records.pack_varints(np.array([number << 3 | 2, size]))
 
 
-def _message(number: int, body: bytes) -> bytes:
-    return _head(number, len(body)) + body
+def _row_by_row(*pieces: Iterable[bytes]) -> list[bytes]:
+    """Each row's pieces, joined."""
+    return list(map(b"".join, zip(*pieces)))
 
 
-def _feature_kind(value: np.ndarray) -> int:
-    return BYTES if value.dtype == np.uint8 and value.ndim else _kind_of(values.kind(value))
+def _messages(number: int, bodies: Iterable[bytes]) -> list[bytes]:
+    """Each body as a field of that number."""
+    bodies = list(bodies)
+    return _row_by_row(map(_head, itertools.repeat(number), map(len, bodies)), bodies)
 
 
-def encode_example(row: dict[str, np.ndarray]) -> bytes:
-    """A framed record. Arrays are flattened, and one of uint8 is a single byte string."""
-    entries = []
-    for name, value in row.items():
-        kind = _feature_kind(value)
-        if values.is_text(value):
-            runs = [item.encode() if isinstance(item, str) else item for item in value.flat]
-        elif kind == INTS:
-            runs = [_records.pack_varints(Field(name, "int64", ()).cast(value).reshape(-1))]
-        else:
-            runs = [value.astype(_INFERRED[kind], copy=False).tobytes()]
-        feature = _message(kind, b"".join(_message(1, run) for run in runs))
-        entries.append(_message(1, _message(1, name.encode()) + _message(2, feature)))
-    return _records.frame_tfrecord(_message(1, b"".join(entries)))
+def _feature_kind(column: Ragged) -> int:
+    return BYTES if column.kind == "uint8" and column.rank else _kind_of(column.kind)
+
+
+def _features(name: str, column: Ragged) -> list[bytes]:
+    """Each row's `Feature`. Arrays are flattened, and one of uint8 is a single byte string."""
+    kind, flat = _feature_kind(column), column.elements
+    if values.is_text(flat):
+        runs = _messages(1, map(str.encode, flat.tolist()) if column.kind == "string" else flat.tolist())
+        return _messages(kind, map(b"".join, column.split(runs)))
+    if kind == INTS:
+        packed = map(_records.pack_varints, column.split(Field(name, "int64", ()).cast(flat)))
+    else:
+        packed = map(np.ndarray.tobytes, column.split(flat.astype(_INFERRED[kind], copy=False)))
+    return _messages(kind, _messages(1, packed))
 
 
 class TFRecordOutput(RecordOutput):
-    def form(self, name: str, value: np.ndarray) -> Any:
-        return ("bytes", "floats", "integers")[_feature_kind(value) - 1]
+    def form(self, name: str, column: Ragged) -> Any:
+        return ("bytes", "floats", "integers")[_feature_kind(column) - 1]
 
-    def encoder(self, form: dict[str, Any]) -> Any:
-        return lambda row: [encode_example(row)]
+    def records(self, block: dict[str, Ragged], form: dict[str, Any]) -> Iterable[Sequence[bytes]]:
+        entries = []
+        for name, column in block.items():
+            (key,) = _messages(1, [name.encode()])
+            entries.append(_messages(1, map(key.__add__, _messages(2, _features(name, column)))))
+        return zip(map(_records.frame_tfrecord, _messages(1, _row_by_row(*entries))))
 
     def write(self, path: str, number: int, batches: Batches, totals: Totals) -> None:
         with open(path, "wb") as file:
-            for batch in batches:
-                file.writelines(batch.column(0).to_pylist())
+            file.writelines(bytes_of(batch.column(0)) for batch in batches)

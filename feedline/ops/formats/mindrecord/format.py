@@ -3,7 +3,7 @@
 import json
 import re
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ HEADER_SIZES, PAGE_SIZES = (16 << 10, 128 << 20), (32 << 10, 256 << 20)
 MOST_FILES = 1000
 BLOB, RAW = 0, 1  # the lanes of a row
 _NUMBERS = ("int32", "int64", "float32", "float64")
+_BLOB_SIZE = struct.Struct(">Q")
 _SCALAR_TYPES = {"int": 1, "flo": 2, "str": 3}
 
 
@@ -47,6 +48,14 @@ def _packed_text(text: str) -> bytes:
     return (bytes([0xA0 + len(data)]) if len(data) < 32 else struct.pack(">BI", 0xDB, len(data))) + data
 
 
+def _packed_scalar(value: Any) -> bytes:
+    if isinstance(value, str):
+        return _packed_text(value)
+    if isinstance(value, float):
+        return struct.pack(">Bd", 0xCB, value)
+    return bytes([value]) if 0 <= value < 128 else struct.pack(">Bq", 0xD3, value)
+
+
 class Layout:
     """A schema, and how rows of it are stored. Version 2.0 differs only in leaving integer arrays unpacked."""
 
@@ -57,6 +66,7 @@ class Layout:
         self.fields, self.version = {field.name: field for field in sorted(fields)}, version
         self.blobs = [name for name, field in self.fields.items() if field.shape]
         self.scalars = [name for name, field in self.fields.items() if not field.shape]
+        self.arrays = {name for name in self.blobs if self.fields[name].type != "bytes"}
 
     def schema(self) -> dict[str, Any]:
         return {
@@ -108,27 +118,26 @@ class Layout:
             raise ValueError(f'the field "{name}" has the shape {list(field.shape)}, got {list(array.shape)}.')
         return array if text else field.cast(array)
 
-    def _scalar(self, name: str, value: Any) -> bytes:
-        if isinstance(value, str):
-            return _packed_text(name) + _packed_text(value)
-        if isinstance(value, float):
-            return _packed_text(name) + struct.pack(">Bd", 0xCB, value)
-        return _packed_text(name) + (bytes([value]) if 0 <= value < 128 else struct.pack(">Bq", 0xD3, value))
+    def _blobs(self, name: str, rows: Iterable[Any]) -> list[bytes]:
+        if name not in self.arrays:
+            return list(rows)
+        return list(map(_records.pack_ints if self._packs(self.fields[name]) else np.ndarray.tobytes, rows))
 
-    def _blob(self, name: str, value: np.ndarray) -> bytes:
-        if self.fields[name].type == "bytes":
-            return value.item()
-        return _records.pack_ints(value.reshape(-1)) if self._packs(self.fields[name]) else value.tobytes()
+    def encode_columns(self, found: Mapping[str, Iterable[Any]], count: int) -> Iterator[tuple[bytes, bytes]]:
+        """The two payloads of each row, from values of the fields' types: flat arrays, or else Python's scalars."""
+        scalars: list[Iterable[bytes]] = [[struct.pack(">BH", 0xDE, len(self.scalars) or 1)] * count]
+        for name, items in [(name, found[name]) for name in self.scalars] or [("id", [0] * count)]:
+            scalars += [[_packed_text(name)] * count, map(_packed_scalar, items)]
+        blobs: list[Any] = [self._blobs(name, found[name]) for name in self.blobs] or [[bytes(4)] * count]
+        if len(blobs) > 1:
+            blobs = [part for runs in blobs for part in (map(_BLOB_SIZE.pack, map(len, runs)), runs)]
+        return zip(map(b"".join, zip(*blobs)), map(b"".join, zip(*scalars)))
 
     def encode(self, row: Mapping[str, Any]) -> tuple[bytes, bytes]:
         """A row's two payloads. Fields that the schema lacks are left out."""
-        scalars = [self._scalar(name, self._value(name, row).item()) for name in self.scalars] or [
-            self._scalar("id", 0)
-        ]
-        blobs = [self._blob(name, self._value(name, row)) for name in self.blobs] or [bytes(4)]
-        if len(blobs) > 1:
-            blobs = [part for blob in blobs for part in (struct.pack(">Q", len(blob)), blob)]
-        return b"".join(blobs), b"".join([struct.pack(">BH", 0xDE, len(scalars)), *scalars])
+        found = {name: self._value(name, row) for name in (*self.scalars, *self.blobs)}
+        flat = {name: [one.reshape(-1) if name in self.arrays else one.item()] for name, one in found.items()}
+        return next(self.encode_columns(flat, 1))
 
 
 def set_names(name: str, count: int) -> list[str]:

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline.blocks import values
+from feedline.blocks.columns import Column
+from feedline.blocks.fields import EMPTY_TEXT
+from feedline.blocks.ragged import Ragged
 from feedline.blocks.runs import back_to_back
 from feedline.ops.formats.mindrecord.format import (
     BLOB,
@@ -22,7 +24,7 @@ from feedline.ops.formats.mindrecord.format import (
     locate_rows,
     set_names,
 )
-from feedline.ops.formats.output_base import Batches, RecordOutput, Row, Totals, size_of
+from feedline.ops.formats.output_base import Batches, Encoded, RecordOutput, Totals
 from feedline.storage.paths import Location
 from feedline.storage.reading import read_ranges
 
@@ -164,24 +166,29 @@ class MindOutput(RecordOutput):
     def is_earlier(self, name: str, other: str) -> bool:
         return False  # a header lists its set's files, and "data10" may be another set than "data1"
 
-    def form(self, name: str, value: np.ndarray) -> Any:
-        kind = values.kind(value)
-        if values.is_text(value):
-            if value.size != 1:
-                raise ValueError(f'MindRecord holds one text per field, and "{name}" is {values.describe(value)}.')
+    def form(self, name: str, column: Ragged) -> Any:
+        kind, shapes = column.kind, column.shapes
+        if kind in EMPTY_TEXT:
+            if (wrong := column.counts != 1).any():
+                shape = tuple(shapes[wrong][0].tolist())
+                raise ValueError(f'MindRecord holds one text per field, and "{name}" is {kind} of shape {shape}.')
             return {"type": kind}
-        kind = _WIDER.get(kind, kind if value.itemsize > 2 else "int32")
-        return {"type": kind, "shape": [-1, *value.shape[1:]]} if value.ndim else {"type": kind}
+        if (shapes[:, 1:] != shapes[0, 1:]).any():
+            return None
+        kind = _WIDER.get(kind, kind if column.dtype.itemsize > 2 else "int32")
+        return {"type": kind, "shape": [-1, *shapes[0, 1:].tolist()]} if column.rank else {"type": kind}
 
-    def encoder(self, form: dict[str, Any]) -> Any:
-        layout = Layout(form)
+    def records(self, block: dict[str, Ragged], form: dict[str, Any]) -> Iterable[Sequence[bytes]]:
+        layout, found = Layout(form), {}
+        for name, column in block.items():
+            flat = column.elements if column.kind in EMPTY_TEXT else layout.fields[name].cast(column.elements)
+            found[name] = column.split(flat) if name in layout.arrays else flat.tolist()
+        return layout.encode_columns(found, len(column.counts))
 
-        def encode(row: Row) -> tuple[bytes, bytes]:
-            if (size := size_of(parts := layout.encode(row))) + 8 > PAGE_SIZES[1]:
-                raise ValueError(f"the row takes {size:,} bytes, and MindRecord's limit is {PAGE_SIZES[1]:,}.")
-            return parts
-
-        return encode
+    def encode(self, block: dict[str, Column]) -> Encoded:
+        if (size := (encoded := super().encode(block)).sizes.max()) + 8 > PAGE_SIZES[1]:
+            raise ValueError(f"the row takes {size:,} bytes, and MindRecord's limit is {PAGE_SIZES[1]:,}.")
+        return encoded
 
     def write(self, path: str, number: int, batches: Batches, totals: Totals) -> None:
         # Pages are no larger than the data needs, since a store keeps the unused part too.
