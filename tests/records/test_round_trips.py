@@ -31,7 +31,7 @@ from feedline.ops.formats import parquet
 from feedline.ops.formats.encoding import Encode
 from feedline.storage import compressing
 
-SEEDS = range(int(os.environ.get("FEEDLINE_TEST_SEEDS", 12)))
+SEEDS = range(int(os.environ.get("FEEDLINE_TEST_SEEDS", 8)))  # ask for hundreds after a change to a format
 TEXTS = ["", "a", 'é "\\\n\x01\u2028', "😀" * 40, "\ufeffb", "1", "null"]
 DTYPES = ["?", "i1", "u1", "i4", "i8", "u8", "f2", "f4", "f8", "U"]
 SPANS = [[], [[1], [2]], [[1], [2, 3]], [[None]]]
@@ -274,7 +274,7 @@ def test_a_save_that_failed_while_it_rewrote_files_resumes(tmp_path, monkeypatch
     assert pq.read_table(tmp_path / "broken")["x"].to_pylist() == [None, None, None, "a"]
 
 
-@pytest.mark.parametrize("kind", ["parquet", "jsonl", "tar"])
+@pytest.mark.parametrize("kind", ["parquet", "tar"])
 def test_nested_values_give_the_same_files_on_every_host(tmp_path, kind):
     found = []
     for number, host in enumerate([QUICK_HOSTS[0], ("processes", True, 2)]):

@@ -29,7 +29,8 @@ class WebDataset(FilesDataset):
     The columns are the first row's extensions. `columns_list` may also name `__key__`, and alternatives such as
     "jpg;png". `cls` is an int64, `txt` a string, `json` and `npy` are parsed, and all else is its bytes as uint8.
     `defaults` gives the values of members that some rows lack. `as_python` gives all or some columns as plain Python
-    values, and None for a missing member. `split` and `config_name` are as for `ParquetDataset`.
+    values, and None for a missing member. `split` and `config_name` are as for `ParquetDataset`. Shards that `save`
+    wrote give the columns that were saved.
     """
 
     @recorded
