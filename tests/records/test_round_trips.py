@@ -392,6 +392,15 @@ def test_copied_shards_keep_their_members(tmp_path, as_python):
     assert seen(ds.WebDataset(copy, as_python=as_python, shuffle=False)) == seen(dataset)
 
 
+def test_a_saved_shard_that_was_packed_again(tmp_path):
+    with tarfile.open(numbers(2).save(tmp_path / "a.tar", 1, "tar")[0]) as tar:
+        contents = "__feedline__", tar.extractfile("__feedline__").read()
+    added = write_tar(tmp_path / "b.tar", [contents, ("0.x.cls", b"5"), ("0.txt", b"a")])
+    assert seen(ds.WebDataset(added)) == seen(dataset_of(x=[5], txt=["a"]))
+    with pytest.raises(RuntimeError, match='no member for "x"'):
+        rows(ds.WebDataset(write_tar(tmp_path / "c.tar", [contents, ("0.txt", b"a")])))
+
+
 class Size(FileReader):
     extensions = (".jpg",)
 

@@ -146,13 +146,12 @@ def innermost(form: Form) -> Form:
 
 
 def _merged_arrays(form: Form, other: Form) -> Form:
-    ranks = {one["rank"] for one in (form, other) if not _is_hollow(one)}
-    if not ranks:
+    """A hollow array fits any rank but 0."""
+    if not (ranks := {one["rank"] for one in (form, other) if not _is_hollow(one)}):
         return form | other
+    varies = len(ranks) > 1 or (ranks == {0} and form["rank"] != other["rank"])
     both = {key: item for key, item in (form | other).items() if key != "hollow"}
-    return both | {
-        "rank": ranks.pop() if len(ranks) == 1 and (0 not in ranks or form["rank"] == other["rank"]) else None
-    }
+    return both | {"rank": None if varies else ranks.pop()}
 
 
 def _as_lists(form: Form) -> Form | None:

@@ -179,7 +179,8 @@ class Shards(SpanSource):
             raise ValueError(f"{files[0]} has no members with names such as 0001.jpg.")
         if len(contents := indexes.each("_contents")) == len(files):
             self._saved.update(shard_contents.common(text for texts in contents.values() for text in texts.tolist()))
-        first = list(self._saved) or self.first_extensions()
+        listed = {extension for members in self._saved.values() for extension in members}
+        first = [*self._saved, *(extension for extension in self.first_extensions() if extension not in listed)]
         present = dict.fromkeys(name for names in indexes.each("extensions").values() for name in names.tolist())
         known = sorted({KEY, *self.defaults, *present, *self._saved})
         if self.as_python and not self._saved:  # such a column is None where a row lacks it
