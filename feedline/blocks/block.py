@@ -99,10 +99,26 @@ class Block:
     def __reduce__(self) -> tuple[Any, ...]:
         from feedline.blocks import arrow  # not at the top, so that `import feedline` does not load pyarrow
 
-        return _unpickled, (*arrow.pack(self.columns, self.tags), self.error, self.gaps)
+        return _Received, (*arrow.pack(self.columns, self.tags), self.error, self.gaps)
 
 
-def _unpickled(batch: Any, rest: dict[str, Column | None], error: Fault | None, gaps: Sequence[int]) -> Block:
-    from feedline.blocks import arrow
+class _Received(Block):
+    """A block from another process. It stays in Arrow until its columns are used, since many are only passed on."""
 
-    return Block(*arrow.unpack(batch, rest), error, gaps)
+    __slots__ = ("_packed",)
+
+    def __init__(self, batch: Any, rest: dict[str, Column | None], error: Fault | None, gaps: Sequence[int]) -> None:
+        from feedline.blocks import arrow
+
+        self._packed, self.tags, self.error, self.gaps = (batch, rest), arrow.unpack(batch, {})[1], error, gaps
+
+    def __getattr__(self, name: str) -> dict[str, Column]:
+        from feedline.blocks import arrow
+
+        if name != "columns":
+            raise AttributeError(name)
+        self.columns = arrow.unpack(*self._packed)[0]
+        return self.columns
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Received, (*self._packed, self.error, self.gaps)

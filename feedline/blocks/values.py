@@ -4,6 +4,7 @@ Inside a pipeline a value is an array, a dict or a `Plain`. Text is an object ar
 NumPy's fixed-width text types drop trailing NULs. An array of no strings keeps its `U` or `S` dtype.
 """
 
+import functools
 import pickle
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -67,12 +68,18 @@ def is_text(value: np.ndarray) -> bool:
     return value.dtype.kind in "OUS"
 
 
+@functools.lru_cache
+def _name_of(dtype: np.dtype) -> str:
+    """NumPy works it out anew each time, in microseconds."""
+    return dtype.name
+
+
 def kind(value: Any) -> str:
     """The name of a value's type: a dtype's name, "string", "bytes", "dict" or "a Python value"."""
     if not isinstance(value, np.ndarray):
         return "a Python value" if isinstance(value, Plain) else type(value).__name__
     if not is_text(value):
-        return value.dtype.name
+        return _name_of(value.dtype)
     holds_bytes = value.dtype.kind == "S" or (value.size > 0 and isinstance(value.flat[0], bytes))
     return "bytes" if holds_bytes else "string"
 

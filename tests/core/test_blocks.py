@@ -226,3 +226,14 @@ def test_the_one_copy_makes_any_deferred_value():
     job = Combine(0, Group(0, np.array([3])), [Given([(0, None)])])
     ((batch,),) = Assembler(["x"]).rows(job, [block], Meter())
     assert batch.dtype == np.float32 and batch.tolist() == [[2, 1], [7, 8], [5, 2.5]]
+
+
+def test_a_block_that_is_only_passed_on_is_not_unpacked(monkeypatch):
+    sent = Block({"text": np.array(["é", ""], object), "ids": [np.arange(2), np.arange(3)]}, np.ones((2, 3), np.uint64))
+    received = pickle.loads(pickle.dumps(sent))
+    with monkeypatch.context() as patch:
+        patch.setattr("feedline.blocks.arrow.transport.from_arrow", None)
+        passed_on = pickle.loads(pickle.dumps(received))
+        assert len(passed_on) == 2
+    assert passed_on.columns["text"].tolist() == ["é", ""]
+    assert [row.tolist() for row in passed_on.columns["ids"]] == [[0, 1], [0, 1, 2]]

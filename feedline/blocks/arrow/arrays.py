@@ -120,9 +120,15 @@ def _lists(flat: pa.Array, lengths: Iterable[int]) -> pa.Array:
 
 
 def from_numpy(array: np.ndarray, kind: str) -> pa.Array:
-    """The elements of an array of any shape as a flat Arrow array, which shares the memory of contiguous numbers."""
+    """The elements of an array of any shape as a flat Arrow array, which shares the memory of contiguous numbers.
+
+    `pyarrow.array` and `to_numpy` would import pandas, which takes a third of a second in each worker.
+    """
     if kind in EMPTY_TEXT:
-        return pa.array(array.ravel().tolist(), _TYPES[kind])
+        items = array.ravel().tolist()
+        items = list(map(str.encode, items)) if kind == "string" else items
+        buffers = map(pa.py_buffer, (ends_of(map(len, items)), b"".join(items)))
+        return pa.Array.from_buffers(_TYPES[kind], len(items), [None, *buffers])
     data = np.packbits(array, axis=None, bitorder="little") if kind == "bool" else np.ascontiguousarray(array)
     return pa.Array.from_buffers(_TYPES[kind], array.size, [None, pa.py_buffer(data.reshape(-1))])
 
@@ -147,6 +153,7 @@ def split_rows(flat: np.ndarray, shapes: Iterable[Sequence[int]], kind: str) -> 
     rows, start, empty = [], 0, EMPTY_TEXT.get(kind, flat.dtype)
     for shape in shapes:
         count = math.prod(shape)
-        rows.append(flat[start : start + count].reshape(shape) if count else np.empty(shape, empty))
+        row = flat[start : start + count] if count else np.empty(shape, empty)
+        rows.append(row if len(shape) == 1 else row.reshape(shape))
         start += count
     return rows

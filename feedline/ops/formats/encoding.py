@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from feedline.blocks import values
+from feedline.blocks.arrow.arrays import from_numpy
 from feedline.blocks.block import Block
 from feedline.blocks.columns import Column
 from feedline.common.errors import Fault
@@ -53,7 +53,7 @@ class Encode(Map):
                 arrays, sizes, forms = self.output.encode(kept)
             except ValueError as error:
                 return Block.empty(self._first_fault(kept, block, context) or context.fault(error, None))
-            part = self.parts.write([*arrays, pa.array(sizes, pa.int64())])
+            part = self.parts.write([*arrays, from_numpy(np.asarray(sizes, np.int64), "int64")])
             span.rows = len(block)
         places = np.stack([np.full(len(block), part), np.arange(len(block)), sizes], axis=1)
         return block.with_columns({"place": places, "form": values.text(forms)})

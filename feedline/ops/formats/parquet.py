@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from feedline.blocks import values
 from feedline.blocks.arrow import forms, saved
+from feedline.blocks.arrow.arrays import from_numpy, to_numpy
 from feedline.blocks.columns import Column
 from feedline.ops.formats.output_base import Batches, Encoded, Output, Totals, in_column, row_forms
 from feedline.ops.formats.record_source import PythonColumns
@@ -94,7 +96,9 @@ class ParquetOutput(Output):
                 found[name] = saved.to_saved(column)
         sizes = np.sum([column.sizes for column in found.values()], axis=0)
         text = json.dumps({name: column.form for name, column in found.items()})
-        described = pa.DictionaryArray.from_arrays(np.zeros(len(sizes), np.int8), [text])
+        described = pa.DictionaryArray.from_arrays(
+            from_numpy(np.zeros(len(sizes), np.int8), "int8"), from_numpy(values.text(text), "string")
+        )
         by_row = row_forms({name: column.row_forms for name, column in found.items()}, len(sizes))
         return Encoded([*(column.array for column in found.values()), described], sizes, by_row)
 
@@ -125,6 +129,7 @@ def _write(path: str, form: dict[str, Any], row_groups: Iterable[list[pa.Array]]
     fields = [forms.field_of(name, inner) for name, inner in form.items()]
     schema = pa.schema(fields, {forms.KEY: PARQUET_VERSION})
     options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    options |= {"write_batch_size": 1 << 16}  # values at a time; the default of 1,024 costs long lists a sixth more
     codecs = dict(pair for field in fields for pair in _codecs(field.type, field.name))
     with pq.ParquetWriter(path, schema, compression=codecs, **options) as writer:
         for arrays in row_groups:
@@ -160,7 +165,7 @@ def _row_groups(batches: Batches) -> Batches:
     held, size = [], 0
     for batch in batches:
         while len(batch):
-            ends = size + np.cumsum(batch.columns[-1].to_numpy())
+            ends = size + np.cumsum(to_numpy(batch.columns[-1]))
             count = min(int(np.searchsorted(ends, _ROW_GROUP)) + 1, len(batch))
             held.append(batch.slice(0, count))
             batch, size = batch.slice(count), int(ends[count - 1])

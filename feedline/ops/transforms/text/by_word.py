@@ -15,18 +15,19 @@ import itertools
 import re
 import string
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.native import _words
-from feedline.ops.transforms.text.common import MOST_WORDS, cut
+from feedline.ops.transforms.text.common import cut
 from feedline.ops.transforms.text.engine import Engine
 
 _KINDS = "stnadqpwu"
 _WIDE_SPACES = "\x85\xa0\u1680\u180e\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-_SEPARATOR = "\0"  # between the new words
+SEPARATOR = "\0"  # between the new words
+_MOST_WORDS = 450_000  # with those of one more block, they still fit in a table of 16 MiB
 
 # The regular expressions by which byte-level tokenizers split a text: GPT-2's, and that of Llama 3 and Qwen 2.
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -98,10 +99,10 @@ def boundaries_of(spec: dict[str, Any]) -> Boundaries | None:
         return None
     if steps == _BERT:  # no cut falls within an added token, and "_" counts as a letter beside one
         letters = "".join(added) + "_"
-        return Boundaries(_RULES[steps], letters, [_SEPARATOR]) if re.fullmatch("[!-~]*", letters) else None
+        return Boundaries(_RULES[steps], letters, [SEPARATOR]) if re.fullmatch("[!-~]*", letters) else None
     if spec.get("normalizer") and any(token["normalized"] for token in spec["added_tokens"]):
         return None  # such a token may appear only once the text is normalized
-    return Boundaries(_RULES[steps], "", [_SEPARATOR, *added])
+    return Boundaries(_RULES[steps], "", [SEPARATOR, *added])
 
 
 def _tables(boundaries: Boundaries) -> tuple[bytes, bytes]:
@@ -117,15 +118,22 @@ def _tables(boundaries: Boundaries) -> tuple[bytes, bytes]:
 
 
 class ByWord:
-    """Encodes single texts, and puts the ids `before` and `after` around each. `plain` encodes uncut ones."""
+    """Encodes single texts, and puts the ids `before` and `after` around each.
+
+    `engine` has `SEPARATOR` as an added token. `whole` gives the ids of a text that must not be cut.
+    """
 
     def __init__(
-        self, tokenizer: Any, plain: Engine, boundaries: Boundaries, before: list[int], after: list[int]
+        self,
+        engine: Engine,
+        whole: Callable[[str], np.ndarray],
+        boundaries: Boundaries,
+        before: list[int],
+        after: list[int],
     ) -> None:
-        tokenizer.add_special_tokens([_SEPARATOR])
-        self._engine, self._plain, self._before, self._after = Engine(tokenizer), plain, before, after
-        self._separator = self._engine.token_to_id(_SEPARATOR)
-        self._cache = _words.WordCache(*_tables(boundaries), MOST_WORDS)
+        self._engine, self._whole, self._before, self._after = engine, whole, before, after
+        self._separator = self._engine.token_to_id(SEPARATOR)
+        self._cache = _words.WordCache(*_tables(boundaries), _MOST_WORDS)
         self._lock = threading.Lock()
         # Looking for one character is many times as quick as a regular expression, so that comes first.
         self._searches = [
@@ -148,6 +156,6 @@ class ByWord:
             return ids, lengths
         rows = cut(ids, lengths.tolist())
         for row in whole:
-            inner = self._plain.array(self._plain.encode([given[row]], False))[:room]
+            inner = self._whole(given[row])[:room]
             rows[row] = np.concatenate([self._before, inner, self._after], dtype=np.int32, casting="unsafe")
         return np.concatenate(rows), np.array(list(map(len, rows)))

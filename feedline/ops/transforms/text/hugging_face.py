@@ -15,7 +15,7 @@ from feedline.common.checks import DISTINCT, NOT_EMPTY, Positive
 from feedline.common.hashing import short_digest
 from feedline.ops.transform import op
 from feedline.ops.transforms.general.columnar import Columnar
-from feedline.ops.transforms.text.by_word import ByWord, boundaries_of
+from feedline.ops.transforms.text.by_word import SEPARATOR, ByWord, boundaries_of
 from feedline.ops.transforms.text.common import Lazy, cut, library, spread, texts
 from feedline.ops.transforms.text.engine import Engine
 
@@ -77,7 +77,11 @@ class _Encoder:
         self.random = bool(spec["model"].get("dropout"))
         self.pad_token = (spec.get("padding") or {}).get("pad_token")
         self.boundaries = boundaries_of(spec)
-        self.uncut = Engine(self.parse())
+        tokenizer = self.parse()
+        if self.boundaries:
+            tokenizer.add_special_tokens([SEPARATOR])
+        # Compiling takes up to a second, so this one serves for all but the texts that may hold a `SEPARATOR`.
+        self.uncut = Engine(tokenizer)
         self.end: list[int] = []  # what is put after the tokenizer's own ids
         if end_token is not None:
             if (end := self.uncut.token_to_id(end_token)) is None:
@@ -100,15 +104,23 @@ class _Encoder:
         return (around[: places[0]], around[places[0] :]) if len(places) == 1 else None
 
     @functools.cached_property
+    def plain(self) -> Engine:
+        return Engine(self.parse()) if self.boundaries else self.uncut
+
+    @functools.cached_property
     def engine(self) -> Engine:
-        return Engine(self.parse(), self.max_length - len(self.end)) if self.max_length else self.uncut
+        return Engine(self.parse(), self.max_length - len(self.end)) if self.max_length else self.plain
+
+    def _whole(self, text: str) -> np.ndarray:
+        engine = self.plain if SEPARATOR in text else self.uncut
+        return engine.array(engine.encode([text], False))
 
     @functools.cached_property
     def by_word(self) -> ByWord | None:
         if self.boundaries is None or self.frame is None:
             return None
         expected = self.uncut.encode([_PROBE], self.specials)
-        by_word = ByWord(self.parse(), self.uncut, self.boundaries, self.frame[0], self.frame[1] + self.end)
+        by_word = ByWord(self.uncut, self._whole, self.boundaries, self.frame[0], self.frame[1] + self.end)
         agrees = by_word.encode([_PROBE], None)[0].tolist() == expected.ids + self.end
         return by_word if agrees and not any(expected.type_ids) else None
 
@@ -207,7 +219,8 @@ class HuggingFaceTokenizer(Lazy, Columnar):
         ids, types, lengths = self._encoder.encode(list(map(texts, given)), "token_type_ids" in self.outputs)
         flat: dict[str, Any] = {"input_ids": ids, "token_type_ids": types, "attention_mask": 1}
         if not self.padding:
-            return tuple(cut(np.full(ids.shape, flat[name], np.int32), lengths.tolist()) for name in self.outputs)
+            made = (ids if name == "input_ids" else np.full(ids.shape, flat[name], np.int32) for name in self.outputs)
+            return tuple(cut(column, lengths.tolist()) for column in made)
         used = np.arange(self.max_length or 0) < lengths[:, None]
         pad = self._encoder.uncut.token_to_id(self.pad_token)
         return tuple(spread(flat[name], used, np.int32(pad if name == "input_ids" else 0)) for name in self.outputs)
