@@ -59,12 +59,18 @@ def measure(job, name, environment, work, options):
                 )
             return line[1:]
 
+        def peak_until_a_report():
+            peak = 0
+            while not select.select([channel], [], [], 0.5)[0]:
+                peak = max(peak, over_tree(child, memory))
+            return peak
+
         expect("first")
-        first, peak = time.perf_counter() - began, 0
-        while not select.select([channel], [], [], 0.5)[0]:  # reading memory takes CPU, so not while timing
-            peak = max(peak, over_tree(child, memory))
+        first, peak = time.perf_counter() - began, peak_until_a_report()
         expect("start")
         cpu = over_tree(child, cpu_seconds)
+        if not options.warm_up:  # reading memory takes CPU, so it is read while timing only if there is no other time
+            peak = peak_until_a_report()
         rows, seconds = map(float, expect("stop"))
         cpu = over_tree(child, cpu_seconds) - cpu
         peak = max(peak, over_tree(child, memory))
@@ -92,7 +98,7 @@ def table(results, environments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("job", choices=sorted(path.stem for path in (HERE / "jobs").glob("[a-z]*.py")))
-    parser.add_argument("--data", type=Path, help="photographs in class folders; made-up ones if not given")
+    parser.add_argument("--data", type=Path, help="as the job says, or photographs in class folders; optional")
     parser.add_argument("--only", help="comma-separated loaders")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--warm-up", type=float, default=5, help="seconds after the first batch that are not timed")
@@ -100,11 +106,15 @@ def main():
     parser.add_argument("--json", type=Path, help="also write the medians to this file")
     options = parser.parse_args()
     job = importlib.import_module(f"jobs.{options.job}")
+    if getattr(job, "RUNS_ONCE", False):
+        options.warm_up, options.seconds = 0, 0.001
     environments = {name: function.environment for name, function in loaders(job).items()}
     chosen = options.only.split(",") if options.only else list(environments)
     runs = {name: [] for name in chosen}
     with tempfile.TemporaryDirectory(prefix="feedline-bench-") as folder:
         work = Path(folder)
+        if options.data is None and hasattr(job, "default_data"):
+            options.data = job.default_data()
         if options.data is None:
             sys.path.append(str(HERE.parent / "examples"))
             options.data = importlib.import_module("made_up").write_photos(work / "made-up")
@@ -112,6 +122,8 @@ def main():
         for turn in range(options.rounds):
             for name in chosen:
                 runs[name].append(measure(options.job, name, environments[name], work, options))
+                if hasattr(job, "check"):
+                    job.check(work, name)
                 print(f"round {turn + 1}: {name}: {runs[name][-1]['rate']:,.0f} rows/s", file=sys.stderr)
     medians = {name: {key: statistics.median(run[key] for run in all) for key in all[0]} for name, all in runs.items()}
     for name, result in medians.items():

@@ -4,7 +4,7 @@ import gc
 import itertools
 import os
 
-from harness import CORES, loader
+from harness import CORES, loader, start_ray
 
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 EPOCH = 6400  # links to the photographs make an epoch at least this long, so that its end counts for little
@@ -184,13 +184,7 @@ def _pillow_batch(batch):
 
 @loader("raydata")
 def ray_data(work):
-    """Its Ray listens on loopback alone and, with that file in the home folder, probes no metadata address."""
-    (work / "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.update(HOME=str(work), RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
-    os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
-    import ray
-
-    ray.init(address="local", include_dashboard=False, resources={"TPU": 0}, object_store_memory=2 << 30)
+    ray = start_ray(work)
     files = ray.data.read_binary_files(str(work / "photos"), shuffle="files", override_num_blocks=EPOCH // 128)
     train = files.map_batches(_pillow_batch, batch_size=64)
     while True:
