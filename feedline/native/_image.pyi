@@ -22,6 +22,9 @@ def edit(
     seconds from the start, and the CPU seconds of resizing and of the other edits.
     """
 
+def edited(image: np.ndarray, code: tuple[Any, ...]) -> np.ndarray:
+    """A new array: a uint8 image after one edit."""
+
 def to_grey(image: np.ndarray, out: np.ndarray) -> None: ...
 def reorder(image: np.ndarray, order: Sequence[int], out: np.ndarray) -> None: ...
 def rescale(image: np.ndarray, factor: float, shift: float, out: np.ndarray) -> None: ...

@@ -76,7 +76,7 @@ class Transform:
 
     @property
     def draws(self) -> bool:
-        return self.random or any(inner.draws for inner in self.nested())
+        return self.random or (bool(nested := self.nested()) and any(inner.draws for inner in nested))
 
     @property
     def gives_pil(self) -> bool:
@@ -89,7 +89,7 @@ class Transform:
 
     def __call__(self, *inputs: Any) -> Any:
         """Apply the transform now, to one row's values."""
-        accepted = [self.accept(value) for value in inputs]
+        accepted = (*map(self.accept, inputs),)
         try:
             result = self.apply(*accepted, _direct_rng(self.draws))
         except Exception as error:
@@ -104,13 +104,15 @@ def _direct_rng(draws: bool) -> keys.Rng:
     A `DataLoader`'s workers all inherit one seed and one count of calls, in every epoch. So there it follows `random`,
     which the loader seeds for each worker and epoch.
     """
-    data = sys.modules.get("torch.utils.data")
-    if draws and keys.active.rng is None and data is not None and data.get_worker_info() is not None:
+    data = sys.modules.get("torch.utils.data") if draws else None
+    if data is not None and keys.active.rng is None and data.get_worker_info() is not None:
         return keys.Rng(random.getrandbits(64), 0)
     return keys.eager_rng(draws)
 
 
 def _returned(value: Any) -> Any:
+    if type(value) is np.ndarray and not value.dtype.hasobject and value.flags.carray:
+        return value
     value = np.asarray(value) if isinstance(value, np.generic) else value
     return values.shown(value, copy=isinstance(value, np.ndarray) and not value.flags.carray)
 

@@ -184,6 +184,41 @@ def test_nearest_and_bilinear_equal_opencv_for_any_channels_in_a_crop_or_a_mirro
         assert np.array_equal(out, np.dstack(planes)[:, :: 1 - case % 2 * 2]), case
 
 
+def random_code(rng, height, width):
+    size, colour = (rng.randint(1, 60), rng.randint(1, 140)), [rng.randrange(256) for _ in range(3)]
+    steps = [0, 0.5, 1, -1, 0.25] if rng.random() < 0.4 else [rng.uniform(-1.5, 1.5) for _ in range(9)]  # ties, or none
+    matrix = [rng.choice(steps) * factor for factor in (1, 1, width, 1, 1, height)]
+    matrix += rng.choice([(0, 0, 1), (0, 0, 1), (0.003, -0.01, 1), (-0.125, 0, 1), (0, 0, float("nan"))])
+    return rng.choice(
+        [(Kind.WARP, *size, taps, *colour, *matrix) for taps in (1, 1, 2, 4)]
+        + [(Kind.SCALE, *size, rng.randrange(8), down_first) for down_first in (0, 1)]
+        + [(Kind.MIRROR,), (Kind.GREY,), (Kind.TABLE, rng.randbytes(256)), (Kind.POSTERIZE, rng.randint(0, 8))]
+        + [(Kind.SOLARIZE, *colour[:2]), (Kind.CONTRAST, rng.uniform(0, 4)), (Kind.BLUR, 5, 1.0, 23, 2.0)]
+    )
+
+
+def test_vector_code_gives_the_bytes_of_portable_code():
+    rng = random.Random(7)
+    for case in range(1500):
+        image = np.random.default_rng(case).integers(0, 256, (rng.randint(1, 50), rng.randint(2, 130), 3), np.uint8)
+        image = image[:, case % 2 :, : rng.choice([1, 3, 3, 3])]
+        code = random_code(rng, *image.shape[:2])
+        before = _image.set_simd(0)
+        try:
+            expected = _image.edited(image, code)
+        finally:
+            _image.set_simd(before)
+        assert np.array_equal(_image.edited(image, code), expected), (case, code)
+
+
+@pytest.mark.parametrize("width", [33, 34, 35, 66, 101])
+def test_mirroring_and_swapping_red_and_blue_equal_numpy(either_path, width):
+    for height in (1, 7):
+        image = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+        assert np.array_equal(vision.HorizontalFlip()(image), image[:, ::-1])
+        assert np.array_equal(vision.ConvertColor(vision.ConvertMode.COLOR_RGB2BGR)(image), image[..., ::-1])
+
+
 SHARES = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 ENDINGS = {  # the steps, the same in NumPy, and whether the kernel's formula can stand for them
     "normalize": ([vision.Normalize(MEAN, STD)], lambda x: (x - np.float32(MEAN)) / np.float32(STD), True),

@@ -47,6 +47,7 @@ struct Choices {
         Edit warp{kind, {length(), length(), double(1 << byte() % 3), level(), level(), level()}, {}};
         const bool modest = byte() % 4;  // raw bits seldom make a matrix that lands near the image
         for (int i = 6; i < 15; ++i) warp.numbers[i] = modest ? small() : values<double>(1)[0];
+        if (byte() % 2) warp.numbers[12] = warp.numbers[13] = 0, warp.numbers[14] = 1, warp.numbers[8] /= 7, warp.numbers[11] /= 3;
         return warp;
       }
       case Edit::kBlur:
@@ -122,6 +123,17 @@ void expand_in_both_ways(const Pixels& image, Choices& choose) {
     agree(!std::memcmp(looked_up.data(), computed.data(), 4 * image.size()));
 }
 
+void reorder_in_both_ways(const Bytes& image, Extent extent, Choices& choose) {
+  std::vector<int> order(1 + choose.byte() % 4);
+  for (int& channel : order) channel = choose.byte() % (extent.channels + 1) - 1;
+  if (extent.channels == 3 && choose.byte() % 2) order = {2, 1, 0};
+  Bytes first(extent.pixels() * order.size()), second(first);
+  reorder(image.data(), extent, order, first.data());
+  simd = simd ? kPortable : widest_simd();
+  reorder(image.data(), extent, order, second.data());
+  agree(first == second);
+}
+
 void run_float_kernels(Choices& choose, int channels) {
   const Extent from{choose.side(), choose.side(), channels}, to{choose.side() % 9 + 1, choose.side(), channels};
   const auto image = choose.values<float>(from.size()), fill = choose.values<float>(channels);
@@ -172,6 +184,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   expand(whole, tables.data(), 4, choose.byte() % 2, floats.data());
   to_planes(image.data(), extent.pixels(), extent.channels, 1, Bytes(image.size()).data());
   if (extent.channels == 3) expand_in_both_ways(whole.part({0, 0, extent.height, std::max(1, extent.width - choose.byte() % 2)}), choose);
+  if (extent.channels <= 4) reorder_in_both_ways(image, extent, choose);
   run_float_kernels(choose, extent.channels);
   return 0;
 }

@@ -35,12 +35,16 @@ Extent extent_of(const py::array& image) {
 }
 
 // Rows may be apart, as in a crop, but each must be contiguous.
+bool has_whole_rows(const Strided& image) {
+  const Extent extent = extent_of(image);
+  return (extent.channels == 1 || image.strides(2) == 1) && (extent.width == 1 || image.strides(1) == extent.channels) &&
+         (extent.height == 1 || image.strides(0) >= ptrdiff_t(extent.row()));
+}
+
 Pixels pixels_of(const Strided& image) {
+  require(has_whole_rows(image), "the image's rows must be contiguous");
   const Extent extent = extent_of(image);
   const ptrdiff_t row = extent.row(), stride = extent.height == 1 ? row : image.strides(0);
-  require((extent.channels == 1 || image.strides(2) == 1) && (extent.width == 1 || image.strides(1) == extent.channels) &&
-              stride >= row,
-          "the image's rows must be contiguous");
   return {extent, image.data(), stride, image.data() + (extent.height - 1) * stride + row};
 }
 
@@ -50,25 +54,42 @@ A exactly(py::handle value) {
   return py::reinterpret_borrow<A>(value);
 }
 
-// Each is a tuple of its kind and its numbers, and then maybe bytes.
-std::vector<Edit> edits_of(py::handle codes) {
-  std::vector<Edit> edits;
-  for (py::handle item : codes) {
-    const auto code = item.cast<py::tuple>();
-    require(code.size() >= 1 && code.size() <= 1 + Edit::kMostNumbers, "an edit has too few or too many numbers");
-    const auto kind = code[0].cast<unsigned>();
-    require(kind < Edit::kKinds, "there is no such edit");
-    Edit& edit = edits.emplace_back(Edit{Edit::Kind(kind), {}, {}});
-    for (size_t i = 1; i < code.size(); ++i) {
-      PyObject* value = PyTuple_GET_ITEM(code.ptr(), i);
-      if (PyBytes_Check(value)) {
-        edit.bytes.assign(PyBytes_AS_STRING(value), PyBytes_AS_STRING(value) + PyBytes_GET_SIZE(value));
-      } else if ((edit.numbers[i - 1] = PyFloat_AsDouble(value)) == -1 && PyErr_Occurred()) {
-        throw py::error_already_set();
-      }
+// A code is a tuple of a kind and its numbers, and then maybe bytes.
+Edit edit_of(const py::tuple& code) {
+  require(code.size() >= 1 && code.size() <= 1 + Edit::kMostNumbers, "an edit has too few or too many numbers");
+  const auto kind = code[0].cast<unsigned>();
+  require(kind < Edit::kKinds, "there is no such edit");
+  Edit edit{Edit::Kind(kind), {}, {}};
+  for (size_t i = 1; i < code.size(); ++i) {
+    PyObject* value = PyTuple_GET_ITEM(code.ptr(), i);
+    if (PyBytes_Check(value)) {
+      edit.bytes.assign(PyBytes_AS_STRING(value), PyBytes_AS_STRING(value) + PyBytes_GET_SIZE(value));
+    } else if ((edit.numbers[i - 1] = PyFloat_AsDouble(value)) == -1 && PyErr_Occurred()) {
+      throw py::error_already_set();
     }
   }
+  return edit;
+}
+
+std::vector<Edit> edits_of(py::handle codes) {
+  std::vector<Edit> edits;
+  for (py::handle code : codes) edits.push_back(edit_of(code.cast<py::tuple>()));
   return edits;
+}
+
+Bytes edited(py::handle image, const py::tuple& code) {
+  Strided source = exactly<Strided>(image);
+  if (!has_whole_rows(source)) source = Bytes(source);
+  const Pixels pixels = pixels_of(source);
+  const Chain chain(pixels, {edit_of(code)});
+  const Extent made = chain.result();
+  Bytes result = source.ndim() == 2 ? Bytes({made.height, made.width}) : Bytes({made.height, made.width, made.channels});
+  uint8_t* out = result.mutable_data();
+  {
+    const Unlocked unlocked;
+    chain.run(pixels.part(chain.needs()), out);
+  }
+  return result;
 }
 
 // An image or a JPEG file, and the images to make of it.
@@ -281,6 +302,8 @@ PYBIND11_MODULE(_image, m) {
   m.def("taps", taps_of, py::arg("size"), py::arg("to_size"), py::arg("interpolation"), py::arg("shrinking"));
 
   m.def("edit", edit, py::arg("jobs"), exact("index") = py::none(), py::arg("timed") = false);
+
+  m.def("edited", edited, py::arg("image"), py::arg("code"));
 
   m.def(
       "to_grey",

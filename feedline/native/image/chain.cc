@@ -87,10 +87,10 @@ void recolour(const Edit& edit, const Pixels& image, uint8_t* out) {
   }
 }
 
-void look_up(const std::vector<uint8_t>& levels, const Pixels& image, uint8_t* out) {
-  if (levels.size() == size_t(256) * image.channels) return expand(image, levels.data(), 1, false, out);
-  require(levels.size() == 256 && image.row() <= size_t(kFarthest));
-  expand({{image.height, int(image.row()), 1}, image.data, image.stride, image.end}, levels.data(), 1, false, out);
+void map_levels(const std::vector<uint8_t>& levels, const Pixels& image, uint8_t* out) {
+  if (levels.size() == 256) return look_up(packed(image), image.size(), levels.data(), out);
+  require(levels.size() == size_t(256) * image.channels);
+  expand(image, levels.data(), 1, false, out);
 }
 
 Gaussian gaussian_at(const double* numbers) {
@@ -119,7 +119,7 @@ void apply(const Edit& edit, const Pixels& image, Extent to, uint8_t* out) {
     case Edit::kPosterize:
       return posterize(packed(image), to.size(), uint8_t(0xFF00 >> whole(numbers[0], 0, 8)), out);
     case Edit::kTable:
-      return look_up(edit.bytes, image, out);
+      return map_levels(edit.bytes, image, out);
     case Edit::kAutoContrast:
       return auto_contrast(image, within(numbers[0], 0, 50), edit.bytes, out);
     case Edit::kEqualize:

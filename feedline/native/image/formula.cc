@@ -39,7 +39,7 @@ FEEDLINE_AVX2 bool gives(const Lanes& lanes, const float* table) {
 }
 
 // A batch outgrows the caches, so whole cache lines are written past them.
-FEEDLINE_AVX2 FEEDLINE_INLINE void put(__m256 values, float* at, bool aligned) {
+FEEDLINE_AVX2 FEEDLINE_INLINE void put_floats(__m256 values, float* at, bool aligned) {
   aligned ? _mm256_stream_ps(at, values) : _mm256_storeu_ps(at, values);
 }
 
@@ -56,7 +56,7 @@ FEEDLINE_AVX2 void to_plane(const Lanes lanes, const float* table, const uint8_t
     for (int half = 0; half < 16; half += 8) {
       const uint8_t* at = in + 3 * (x + half);
       const __m256i bytes = _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(at + 8), reinterpret_cast<const __m128i*>(at));
-      put(lanes.of<Whole>(_mm256_shuffle_epi8(bytes, pick)), out + x + half, aligned);
+      put_floats(lanes.of<Whole>(_mm256_shuffle_epi8(bytes, pick)), out + x + half, aligned);
     }
   for (; x < pixels; ++x) out[x] = table[in[3 * x + channel]];
 }
@@ -68,7 +68,7 @@ FEEDLINE_AVX2 void interleaved(const Lanes* lanes, const float* tables, const ui
   for (; at + 48 <= 3 * pixels; at += 48)
 #pragma GCC unroll 6
     for (int i = 0; i < 6; ++i)
-      put(lanes[i % 3].of<Whole>(_mm256_cvtepu8_epi32(_mm_loadu_si64(in + at + 8 * i))), out + at + 8 * i, aligned);
+      put_floats(lanes[i % 3].of<Whole>(_mm256_cvtepu8_epi32(_mm_loadu_si64(in + at + 8 * i))), out + at + 8 * i, aligned);
   for (; at < 3 * pixels; ++at) out[at] = tables[at % 3 * 256 + in[at]];
 }
 

@@ -36,6 +36,28 @@ FEEDLINE_INLINE Four four_at(const uint8_t* at) {
   return __builtin_convertvector((Whole{at[0], at[1], at[2], at[3]}), Four);
 }
 
+#ifdef FEEDLINE_X86
+FEEDLINE_AVX2 FEEDLINE_INLINE __m128i sixteen_at(const uint8_t* at) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(at)); }
+FEEDLINE_AVX2 FEEDLINE_INLINE __m256i thirty_two_at(const uint8_t* at) { return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(at)); }
+FEEDLINE_AVX2 FEEDLINE_INLINE void put(__m256i bytes, uint8_t* at) { _mm256_storeu_si256(reinterpret_cast<__m256i*>(at), bytes); }
+
+// 32 integers as bytes, saturated.
+FEEDLINE_AVX2 FEEDLINE_INLINE __m256i narrowed(__m256i a, __m256i b, __m256i c, __m256i d) {
+  const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+  return _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+// Writes `map` of each 32 bytes, with aligned stores but for the ends. Returns `count`, or 0 if that is too few.
+template <typename Map>
+FEEDLINE_AVX2 FEEDLINE_INLINE size_t map_bytes(const uint8_t* in, size_t count, uint8_t* out, Map map) {
+  if (count < 32) return 0;
+  put(map(thirty_two_at(in)), out);
+  for (size_t at = -reinterpret_cast<uintptr_t>(out) % 32; at + 32 <= count; at += 32) put(map(thirty_two_at(in + at)), out + at);
+  put(map(thirty_two_at(in + count - 32)), out + count - 32);
+  return count;
+}
+#endif
+
 // Scratch memory that starts at a cache line, and is not cleared.
 template <typename T>
 class Lines {
@@ -101,6 +123,7 @@ void sharpen(const uint8_t* in, Extent extent, float factor, uint8_t* out);
 
 void solarize(const uint8_t* in, size_t count, uint8_t low, uint8_t high, uint8_t* out);
 void posterize(const uint8_t* in, size_t count, uint8_t mask, uint8_t* out);
+void look_up(const uint8_t* in, size_t count, const uint8_t* table, uint8_t* out);
 
 // `cutoff` is in percent, and `ignored` lists levels.
 void auto_contrast(const Pixels& source, double cutoff, const std::vector<uint8_t>& ignored, uint8_t* out);

@@ -33,9 +33,9 @@ void fill_with(const uint8_t* colour, size_t channels, size_t pixels, uint8_t* o
 }
 
 template <int Channels>
-FEEDLINE_INLINE void mirror_row(const uint8_t* __restrict in, int from, int width, int channels, uint8_t* __restrict out) {
+FEEDLINE_INLINE void mirror_row(const uint8_t* __restrict in, int width, int channels, uint8_t* __restrict out) {
   const size_t size = Channels ? Channels : channels;
-  for (ptrdiff_t x = from; x < width; ++x) std::memcpy(out + x * size, in + (width - 1 - x) * size, size);
+  for (ptrdiff_t x = 0; x < width; ++x) std::memcpy(out + x * size, in + (width - 1 - x) * size, size);
 }
 
 template <typename T, int Channels>
@@ -105,15 +105,32 @@ FEEDLINE_AVX2 int normalize_rgb_avx2(const uint8_t* in, int width, const float* 
   return x;
 }
 
-// Five pixels at a time. Returns how many it did.
-FEEDLINE_AVX2 int mirror_rgb_avx2(const uint8_t* in, int width, uint8_t* out) {
-  const __m128i reversed = _mm_setr_epi8(13, 14, 15, 10, 11, 12, 7, 8, 9, 4, 5, 6, 1, 2, 3, 0);
-  int x = 0;
-  for (; x + 6 <= width; x += 5) {
-    const __m128i pixels = _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + 3 * (width - x) - 16));
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 3 * x), _mm_shuffle_epi8(pixels, reversed));
-  }
-  return x;
+// 32 bytes of RGB as BGR, where `at` lies in the channel `Phase`. It reads two more bytes on either side.
+template <int Phase>
+FEEDLINE_AVX2 FEEDLINE_INLINE __m256i swapped_at(const uint8_t* at) {
+  static constexpr uint8_t kThirds[36] = {255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0,
+                                          255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0};
+  const __m256i reds = thirty_two_at(kThirds + Phase), blues = thirty_two_at(kThirds + Phase + 1);
+  return _mm256_blendv_epi8(_mm256_blendv_epi8(thirty_two_at(at), thirty_two_at(at + 2), reds), thirty_two_at(at - 2), blues);
+}
+
+// RGB as BGR, or with `Mirrored` those bytes in reverse, which is the mirror image. Takes at least 34 pixels.
+template <bool Mirrored>
+FEEDLINE_AVX2 void swap_rgb_avx2(const uint8_t* in, size_t pixels, uint8_t* out) {
+  const __m256i reversed = _mm256_broadcastsi128_si256(_mm_setr_epi8(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0));
+  const auto thirty_two = [=](size_t x) FEEDLINE_AVX2 {
+    const uint8_t* from = in + 3 * (Mirrored ? pixels - 32 - x : x);
+    const __m256i parts[3] = {swapped_at<0>(from), swapped_at<2>(from + 32), swapped_at<1>(from + 64)};
+#pragma GCC unroll 3
+    for (int i = 0; i < 3; ++i)
+      put(Mirrored ? _mm256_permute4x64_epi64(_mm256_shuffle_epi8(parts[2 - i], reversed), 0x4E) : parts[i], out + 3 * x + 32 * i);
+  };
+  const size_t last = pixels - 33, aligned = (-reinterpret_cast<uintptr_t>(out) * 11 - 1) % 32 + 1;  // 3 * 11 is 1, modulo 32
+  thirty_two(1);
+  for (size_t x = aligned; x < last; x += 32) thirty_two(x);
+  thirty_two(last);
+  for (size_t x : {size_t(0), pixels - 1})
+    for (int c = 0; c < 3; ++c) out[3 * x + c] = Mirrored ? in[3 * (pixels - 1 - x) + c] : in[3 * x + 2 - c];
 }
 
 // Four pixels at a time. Returns how many it did.
@@ -145,16 +162,21 @@ void cut(const Pixels& source, Box box, Border border, const uint8_t* fill, uint
   std::vector<uint8_t> blank;
   if (border == kConstant && (end - start < box.width || box.top < 0 || box.top + box.height > source.height))
     blank.resize(row), fill_with(fill, channels, box.width, blank.data());
-  std::vector<std::pair<int, int>> copied;  // the other columns, each with the source's that shows there
+  std::vector<std::pair<size_t, size_t>> copied;  // the offset of each other column, and of the source's that shows there
   for (int x = start ? 0 : end; border != kConstant && x < box.width; x = x + 1 == start ? end : x + 1)
-    copied.emplace_back(x, bordered(box.left + x, source.width, border));
+    copied.emplace_back(x * channels, bordered(box.left + x, source.width, border) * channels);
   for (int y = box.top; y < box.top + box.height; ++y, out += row) {
-    const uint8_t* in = source.at(bordered(y, source.height, border));
-    if (!blank.empty()) std::memcpy(out, blank.data(), row);
-    if (start < end && (border != kConstant || (y >= 0 && y < source.height)))
-      std::memcpy(out + start * channels, in + (box.left + start) * channels, (end - start) * channels);
+    const bool inside = y >= 0 && y < source.height;
+    const uint8_t* in = source.at(inside ? y : bordered(y, source.height, border));
+    if (border == kConstant && !inside) {
+      std::memcpy(out, blank.data(), row);
+      continue;
+    }
+    if (!blank.empty()) std::memcpy(out, blank.data(), start * channels);
+    if (start < end) std::memcpy(out + start * channels, in + (box.left + start) * channels, (end - start) * channels);
+    if (!blank.empty()) std::memcpy(out + end * channels, blank.data(), row - end * channels);
     for (const auto& [to, from] : copied)
-      for (size_t c = 0; c < channels; ++c) out[to * channels + c] = in[from * channels + c];
+      channels == 3 ? std::memcpy(out + to, in + from, 3) : channels == 1 ? std::memcpy(out + to, in + from, 1) : std::memcpy(out + to, in + from, channels);
   }
 }
 
@@ -167,13 +189,16 @@ void paint(uint8_t* image, Extent extent, Box box, const uint8_t* colour) {
 FEEDLINE_CLONES void mirror(const Pixels& source, uint8_t* out) {
   const int width = source.width, channels = source.channels;
   for (int y = 0; y < source.height; ++y, out += source.row()) {
-    int done = 0;
 #ifdef FEEDLINE_X86
-    if (simd && channels == 3) done = mirror_rgb_avx2(source.at(y), width, out);
+    if (simd && channels == 3 && width >= 34) {
+      for (size_t at = 0; y + 1 < source.height && at < source.row(); at += 64) __builtin_prefetch(source.at(y + 1) + at);
+      swap_rgb_avx2<true>(source.at(y), width, out);
+      continue;
+    }
 #endif
-    if (channels == 1) mirror_row<1>(source.at(y), done, width, channels, out);
-    else if (channels == 3) mirror_row<3>(source.at(y), done, width, channels, out);
-    else mirror_row<0>(source.at(y), done, width, channels, out);
+    if (channels == 1) mirror_row<1>(source.at(y), width, channels, out);
+    else if (channels == 3) mirror_row<3>(source.at(y), width, channels, out);
+    else mirror_row<0>(source.at(y), width, channels, out);
   }
 }
 
@@ -187,6 +212,7 @@ FEEDLINE_CLONES void to_planes(const uint8_t* source, size_t pixels, int channel
 void reorder(const uint8_t* in, Extent from, const std::vector<int>& order, uint8_t* out) {
   size_t x = 0;
 #ifdef FEEDLINE_X86
+  if (simd && from.channels == 3 && from.pixels() >= 34 && order == std::vector{2, 1, 0}) return swap_rgb_avx2<false>(in, from.pixels(), out);
   if (simd) x = reorder_avx2(in, from, order, out);
 #endif
   for (out += x * order.size(); x < from.pixels(); ++x)

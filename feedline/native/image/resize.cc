@@ -1,6 +1,6 @@
 #include "resize.h"
 
-#include <memory>
+#include <array>
 #include <optional>
 
 #include "kernels.h"
@@ -9,6 +9,7 @@
 namespace feedline {
 namespace {
 
+constexpr int kBand = 4;    // rows that go across together
 constexpr int kSlack = 64;  // bytes or items that a vector step may pass the end of a buffer of ours by
 
 // The horizontal pass. Plain sums keep 7 bits of their fraction; fine ones are rounded to bytes.
@@ -50,69 +51,89 @@ void down(const uint8_t* rows, size_t stride, const int32_t* weights, int taps, 
 
 #ifdef FEEDLINE_X86
 
-// Two weights as the 16-bit pair that a multiply-add takes. A fine weight is split into `w >> 8` and `w & 255`.
-inline int32_t pair(int32_t a, int32_t b) { return int32_t((a & 0xFFFF) | uint32_t(b) << 16); }
+// A multiply-add takes two weights of 16 bits. So each two fine weights become a pair of `w >> 8` and one of `w & 255`.
+void split(const int32_t* weights, int count, int32_t* out) {
+  const auto pair = [](int32_t a, int32_t b) { return int32_t((a & 0xFFFF) | uint32_t(b) << 16); };
+  for (int k = 0; k < count; k += 2)
+    out[k] = pair(weights[k] >> 8, weights[k + 1] >> 8), out[k + 1] = pair(weights[k] & 255, weights[k + 1] & 255);
+}
 
-// The horizontal pass of Pillow's filters for RGB, four outputs at a time and two taps at a time.
+FEEDLINE_AVX2 FEEDLINE_INLINE __m256i rounded(__m256i high, __m256i low) {
+  const __m256i sum = _mm256_add_epi32(_mm256_slli_epi32(high, 8), low);
+  return _mm256_srai_epi32(_mm256_add_epi32(sum, _mm256_set1_epi32(1 << (kFineBits - 1))), kFineBits);
+}
+
+// The horizontal pass of Pillow's filters for a band of RGB rows. Each half of a vector has one row's sums.
 class AcrossRgb {
  public:
   explicit AcrossRgb(const Taps& taps)
-      : groups_((taps.first.size() + 3) / 4), pairs_((*std::max_element(taps.count.begin(), taps.count.end()) + 1) / 2) {
-    const auto clamped = [&](size_t x) { return std::min(x, taps.first.size() - 1); };
-    for (size_t x = 0; x < 4 * groups_; ++x) offsets_.push_back(3 * taps.first[clamped(x)]);
-    weights_.resize(groups_ * pairs_ * 32);
-    int32_t* out = weights_.data();
-    for (size_t group = 0; group < groups_; ++group)
-      for (int k = 0; k < pairs_; ++k)
-        for (int part = 0; part < 2; ++part)
-          for (int x : {0, 2, 1, 3}) {
-            const int32_t* w = &taps.weights[clamped(4 * group + x) * taps.most + 2 * k];
-            out = std::fill_n(out, 4, part ? pair(w[0] & 255, w[1] & 255) : pair(w[0] >> 8, w[1] >> 8));
-          }
+      : taps_(taps), pairs_((*std::max_element(taps.count.begin(), taps.count.end()) + 1) / 2), sums_(16 * (taps.first.size() + 3)) {
+    std::fill_n(sums_.data() + 16 * taps.first.size(), 16 * 3, 0);
+    weights_.resize(2 * taps.first.size() * pairs_);
+    for (size_t x = 0; x < taps.first.size(); ++x) split(&taps.weights[x * taps.most], 2 * pairs_, &weights_[2 * x * pairs_]);
   }
 
   // How far past a row's last pixel it reads.
   size_t overrun() const { return 6 * pairs_ + 16; }
 
-  // The weights outgrow the nearest cache, so it pays to use each for several `Rows`.
-  template <int Rows>
-  FEEDLINE_AVX2 void run(const uint8_t* in, ptrdiff_t stride, uint8_t* out, size_t to_stride) const {
-    const __m256i spread = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
-    const __m256i gather = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, -1, -1, -1, -1, -1, -1, -1, -1, -1, -1));
-    const __m256i* weights = reinterpret_cast<const __m256i*>(weights_.data());
-    const int32_t* offset = offsets_.data();
-    const int pairs = pairs_;
-    for (size_t group = groups_; group; --group, offset += 4, out += 12) {
-      __m256i high[Rows][2] = {}, low[Rows][2] = {};  // for the even and the odd outputs
-      const uint8_t* firsts[4] = {in + offset[0], in + offset[1], in + offset[2], in + offset[3]};
-      for (ptrdiff_t k = 0; k < 6 * pairs; k += 6, weights += 4)
-#pragma GCC unroll 4
-        for (int i = 0; i < 2 * Rows; ++i) {
-          const int row = i % Rows, odd = i / Rows;
-          const auto at = [&](int x) { return reinterpret_cast<const __m128i*>(firsts[x] + k + row * stride); };
-          const __m256i taps = _mm256_shuffle_epi8(_mm256_loadu2_m128i(at(odd + 2), at(odd)), spread);
-          high[row][odd] = _mm256_add_epi32(high[row][odd], _mm256_madd_epi16(taps, _mm256_loadu_si256(weights + odd)));
-          low[row][odd] = _mm256_add_epi32(low[row][odd], _mm256_madd_epi16(taps, _mm256_loadu_si256(weights + 2 + odd)));
-        }
-#pragma GCC unroll 2
-      for (int row = 0; row < Rows; ++row) {
-        __m256i sums = _mm256_packs_epi32(rounded(high[row][0], low[row][0]), rounded(high[row][1], low[row][1]));
-        sums = _mm256_shuffle_epi8(_mm256_packus_epi16(sums, sums), gather);
-        _mm_storeu_si128(reinterpret_cast<__m128i*>(out + row * to_stride), _mm256_castsi256_si128(sums));
-        _mm_storeu_si128(reinterpret_cast<__m128i*>(out + row * to_stride + 6), _mm256_extracti128_si256(sums, 1));
-      }
-    }
-  }
-
-  FEEDLINE_AVX2 static __m256i rounded(__m256i high, __m256i low) {
-    const __m256i sum = _mm256_add_epi32(_mm256_slli_epi32(high, 8), low);
-    return _mm256_srai_epi32(_mm256_add_epi32(sum, _mm256_set1_epi32(1 << (kFineBits - 1))), kFineBits);
+  void run(const uint8_t* const* rows, uint8_t* out, size_t to_stride) const {
+    constexpr std::array kUnrolled{&AcrossRgb::weigh<0>, &AcrossRgb::weigh<1>, &AcrossRgb::weigh<2>, &AcrossRgb::weigh<3>,
+                                   &AcrossRgb::weigh<4>, &AcrossRgb::weigh<5>, &AcrossRgb::weigh<6>};
+    (this->*kUnrolled[size_t(pairs_) < kUnrolled.size() ? pairs_ : 0])(rows);
+    deal(out, to_stride);
   }
 
  private:
-  size_t groups_;
+  template <int Pairs>
+  FEEDLINE_AVX2 void weigh(const uint8_t* const* in) const {
+    auto* sums = reinterpret_cast<__m256i*>(sums_.data());
+    const __m256i front = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
+    const __m256i back = _mm256_broadcastsi128_si256(_mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1));
+    const uint8_t* const rows[kBand] = {in[0], in[1], in[2], in[3]};
+    const int32_t* weights = weights_.data();
+    const int pairs = Pairs ? Pairs : pairs_;
+    for (const int first : taps_.first) {
+      __m256i even_high{}, even_low{}, odd_high{}, odd_low{};  // for the rows 0 and 2, and 1 and 3
+      size_t at = 3 * size_t(first);
+#pragma GCC unroll 3
+      for (int k = 0; k < pairs; k += 2, at += 12) {
+        const __m256i even = _mm256_set_m128i(sixteen_at(rows[2] + at), sixteen_at(rows[0] + at));
+        const __m256i odd = _mm256_set_m128i(sixteen_at(rows[3] + at), sixteen_at(rows[1] + at));
+#pragma GCC unroll 2
+        for (int half = 0; half < 2; ++half, weights += 2) {
+          if (k + half == pairs) break;
+          const __m256i high = _mm256_set1_epi32(weights[0]), low = _mm256_set1_epi32(weights[1]);
+          const __m256i evens = _mm256_shuffle_epi8(even, half ? back : front), odds = _mm256_shuffle_epi8(odd, half ? back : front);
+          even_high = added(even_high, evens, high), even_low = added(even_low, evens, low);
+          odd_high = added(odd_high, odds, high), odd_low = added(odd_low, odds, low);
+        }
+      }
+      _mm256_store_si256(sums++, _mm256_packs_epi32(rounded(even_high, even_low), rounded(odd_high, odd_low)));
+    }
+  }
+
+  FEEDLINE_AVX2 static FEEDLINE_INLINE __m256i added(__m256i sums, __m256i taps, __m256i weights) {
+    sums = _mm256_add_epi32(sums, _mm256_madd_epi16(taps, weights));
+    asm("" : "+x"(sums));  // else the compiler reorders the additions, and runs out of registers
+    return sums;
+  }
+
+  // Deals the sums out to their rows, four outputs at a time.
+  FEEDLINE_AVX2 void deal(uint8_t* out, size_t to_stride) const {
+    const __m256i tight = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+    const auto* sums = reinterpret_cast<const __m256i*>(sums_.data());
+    for (const __m256i* end = sums + taps_.first.size(); sums < end; sums += 4, out += 12) {
+      const __m256 a = __m256(_mm256_packus_epi16(sums[0], sums[1])), b = __m256(_mm256_packus_epi16(sums[2], sums[3]));
+      const auto row = [=](int y) { return reinterpret_cast<__m128i*>(out + y * to_stride); };
+      _mm256_storeu2_m128i(row(2), row(0), _mm256_shuffle_epi8(__m256i(_mm256_shuffle_ps(a, b, 0x88)), tight));
+      _mm256_storeu2_m128i(row(3), row(1), _mm256_shuffle_epi8(__m256i(_mm256_shuffle_ps(a, b, 0xDD)), tight));
+    }
+  }
+
+  const Taps& taps_;
   int pairs_;
-  std::vector<int32_t> offsets_, weights_;
+  std::vector<int32_t> weights_;  // of each output, as `split` gives them
+  Lines<int16_t> sums_;           // of each output, four for each row
 };
 
 FEEDLINE_AVX2 size_t blend_avx2(const int16_t* upper, const int16_t* lower, int16_t a, int16_t b, size_t count,
@@ -133,6 +154,10 @@ FEEDLINE_AVX2 size_t down_avx2(const uint8_t* rows, size_t stride, const int32_t
                                uint8_t* out) {
   const __m256i zero = _mm256_setzero_si256();
   if (count < 32) return 0;
+  thread_local std::vector<int32_t> kept;
+  kept.resize(std::max<size_t>(kept.size(), taps + 1));
+  int32_t* const pairs = kept.data();
+  split(weights, taps, pairs);
   for (size_t start = 0; start < count; start += 32) {
     const size_t i = std::min(start, count - 32);
     __m256i high[4] = {zero, zero, zero, zero}, low[4] = {zero, zero, zero, zero};
@@ -142,14 +167,13 @@ FEEDLINE_AVX2 size_t down_avx2(const uint8_t* rows, size_t stride, const int32_t
       const __m256i left = _mm256_unpacklo_epi8(a, b), right = _mm256_unpackhi_epi8(a, b);
       const __m256i parts[4] = {_mm256_unpacklo_epi8(left, zero), _mm256_unpackhi_epi8(left, zero),
                                 _mm256_unpacklo_epi8(right, zero), _mm256_unpackhi_epi8(right, zero)};
-      const __m256i w_high = _mm256_set1_epi32(pair(weights[k] >> 8, weights[k + 1] >> 8));
-      const __m256i w_low = _mm256_set1_epi32(pair(weights[k] & 255, weights[k + 1] & 255));
+      const __m256i w_high = _mm256_set1_epi32(pairs[k]), w_low = _mm256_set1_epi32(pairs[k + 1]);
       for (int j = 0; j < 4; ++j) {
         high[j] = _mm256_add_epi32(high[j], _mm256_madd_epi16(parts[j], w_high));
         low[j] = _mm256_add_epi32(low[j], _mm256_madd_epi16(parts[j], w_low));
       }
     }
-    for (int j = 0; j < 4; ++j) high[j] = AcrossRgb::rounded(high[j], low[j]);
+    for (int j = 0; j < 4; ++j) high[j] = rounded(high[j], low[j]);
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i),
                         _mm256_packus_epi16(_mm256_packs_epi32(high[0], high[1]), _mm256_packs_epi32(high[2], high[3])));
   }
@@ -158,36 +182,38 @@ FEEDLINE_AVX2 size_t down_avx2(const uint8_t* rows, size_t stride, const int32_t
 
 #endif
 
-// The horizontal pass of Pillow's filters, by the fastest path that stays inside the source's memory.
+// The horizontal pass of Pillow's filters.
 class Across {
  public:
-  Across(const Extent& source, const Taps& taps) : source_(source), taps_(taps) {
+  Across([[maybe_unused]] int channels, const Taps& taps) : taps_(taps) {
 #ifdef FEEDLINE_X86
-    if (simd && source.channels == 3) rgb_ = std::make_unique<AcrossRgb>(taps);
+    if (simd && channels == 3) rgb_.emplace(taps);
 #endif
   }
 
-  void operator()(const uint8_t* in, [[maybe_unused]] const uint8_t* end, uint8_t* out) const {
+  // The band of rows from `top` on, as far as the source goes. `out` needs room for a whole band, with `kSlack` a row.
+  void run(const Pixels& source, int top, uint8_t* out, size_t to_stride) {
 #ifdef FEEDLINE_X86
-    if (rgb_ && size_t(end - in) >= source_.row() + rgb_->overrun()) return rgb_->run<1>(in, 0, out, 0);
+    if (rgb_) {
+      const size_t reach = source.row() + rgb_->overrun();
+      const uint8_t* rows[kBand];
+      for (int i = 0; i < kBand; ++i) {
+        rows[i] = source.at(std::min(top + i, source.height - 1));
+        if (size_t(source.end - rows[i]) >= reach) continue;
+        padded_.resize(kBand * reach);
+        rows[i] = static_cast<uint8_t*>(std::memcpy(&padded_[i * reach], rows[i], source.row()));
+      }
+      return rgb_->run(rows, out, to_stride);
+    }
 #endif
-    across(in, taps_, source_.channels, out);
-  }
-
-  // Two rows that are `stride` apart. Their results need `kSlack` between them.
-  void two(const uint8_t* in, ptrdiff_t stride, const uint8_t* end, uint8_t* out, size_t to_stride) const {
-#ifdef FEEDLINE_X86
-    if (rgb_ && size_t(end - in) >= stride + source_.row() + rgb_->overrun())
-      return rgb_->run<2>(in, stride, out, to_stride);
-#endif
-    (*this)(in, end, out), (*this)(in + stride, end, out + to_stride);
+    for (int y = top; y < std::min(top + kBand, source.height); ++y, out += to_stride) across(source.at(y), taps_, source.channels, out);
   }
 
  private:
-  const Extent source_;
   const Taps& taps_;
 #ifdef FEEDLINE_X86
-  std::unique_ptr<AcrossRgb> rgb_;
+  std::optional<AcrossRgb> rgb_;
+  std::vector<uint8_t> padded_;  // copies of rows that are too near the end of their memory
 #endif
 };
 
@@ -233,7 +259,7 @@ void Resizer::pick(const Pixels& source, uint8_t* out) const {
     uint8_t* __restrict row = out;
     size_t x = 0;
 #ifdef FEEDLINE_X86
-    if (windows) x = windows->pick(in, row);
+    if (windows) x = windows->pick(in, source.at(rows_.first[std::min(y + 2, rows_.first.size() - 1)]), row);
 #endif
     for (; channels == 1 && x < width; ++x) row[x] = in[columns[x]];
     for (; channels == 3 && x < width; ++x) std::memcpy(row + 3 * x, in + 3 * size_t(columns[x]), 3);
@@ -243,7 +269,6 @@ void Resizer::pick(const Pixels& source, uint8_t* out) const {
 
 // Each source row that is needed goes across once, in its turn, into a ring of two bands of rows.
 void Resizer::run_linear(const Pixels& source, uint8_t* out) const {
-  constexpr size_t kBand = 4;
   const size_t height = rows_.first.size(), count = columns_.first.size() * source.channels;
   std::vector<const uint8_t*> needed;
   std::vector<int> turns(height);  // of each output row's last source row
@@ -290,33 +315,33 @@ void Resizer::down_to(size_t y, const uint8_t* rows, size_t stride, size_t count
 
 void Resizer::run_down_first(const Pixels& source, uint8_t* out) const {
   const size_t count = columns_.first.size() * source.channels;
-  const Across narrow(source, columns_);
-  std::vector<uint8_t> wide(source.row() + 3 * columns_.most + kSlack), made(count + kSlack);
-  for (size_t y = 0; y < rows_.first.size(); ++y, out += count) {
-    down_to(y, source.at(rows_.first[y]), source.stride, source.row(), wide.data());
-    narrow(wide.data(), wide.data() + wide.size(), made.data());
-    std::memcpy(out, made.data(), count);
+  const size_t stride = source.row() + 3 * columns_.most + kSlack, to_stride = count + kSlack;
+  Across narrow(source.channels, columns_);
+  std::vector<uint8_t> wide(kBand * stride), made(kBand * to_stride);
+  for (size_t top = 0; top < rows_.first.size(); top += kBand) {
+    const int rows = std::min<size_t>(kBand, rows_.first.size() - top);
+    for (int i = 0; i < rows; ++i) down_to(top + i, source.at(rows_.first[top + i]), source.stride, source.row(), &wide[i * stride]);
+    narrow.run({{rows, source.width, source.channels}, wide.data(), ptrdiff_t(stride), wide.data() + wide.size()}, 0, made.data(), to_stride);
+    for (int i = 0; i < rows; ++i, out += count) std::memcpy(out, &made[i * to_stride], count);
   }
 }
 
 void Resizer::run_across_first(const Pixels& source, uint8_t* out) const {
   const size_t count = columns_.first.size() * source.channels;
-  const Across narrow(source, columns_);
-  // Rows are made as they are needed, and moved back to the front whenever the band is full.
-  const int band = 4 * rows_.most + 32;
+  Across narrow(source.channels, columns_);
+  // Rows are made as they are needed, and moved back to the front whenever their room is full.
+  const int room = 4 * rows_.most + 32;
   const size_t stride = (count + 2 * kSlack - 1) / 64 * 64;
-  const std::unique_ptr<uint8_t[]> kept(new uint8_t[(std::min(band, source.height) + 1) * stride]);
+  const Lines<uint8_t> kept((std::min(room, source.height) + kBand) * stride);
   int base = 0, made = 0;
-  const auto row = [&](int y) { return kept.get() + (y - base) * stride; };
+  const auto row = [&](int y) { return kept.data() + (y - base) * stride; };
   for (size_t y = 0; y < rows_.first.size(); ++y, out += count) {
     const int first = rows_.first[y], last = first + rows_.count[y];
-    if (last > base + band) {
-      if (made > first) std::copy(row(first), row(made), kept.get());
+    if (last > base + room) {
+      if (made > first) std::copy(row(first), row(made), kept.data());
       base = first;
     }
-    for (made = std::max(made, first); made < last; made += 2)
-      made + 1 < source.height ? narrow.two(source.at(made), source.stride, source.end, row(made), stride)
-                               : narrow(source.at(made), source.end, row(made));
+    for (made = std::max(made, first); made < last; made += kBand) narrow.run(source, made, row(made), stride);
     down_to(y, row(first), stride, count, out);
   }
 }

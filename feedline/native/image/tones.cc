@@ -43,15 +43,56 @@ void by_histogram(const Pixels& source, uint8_t* out, Table table) {
 
 uint8_t clipped(double level) { return uint8_t(std::clamp(level, 0.0, 255.0)); }
 
+#ifdef FEEDLINE_X86
+// These return how many values they did.
+FEEDLINE_AVX2 size_t solarize_avx2(const uint8_t* in, size_t count, uint8_t low, uint8_t high, uint8_t* out) {
+  using Levels = uint8_t __attribute__((vector_size(32)));
+  return map_bytes(in, count, out, [=](__m256i bytes) FEEDLINE_AVX2 { return bytes ^ __m256i((Levels(bytes) >= low) & (Levels(bytes) <= high)); });
+}
+
+FEEDLINE_AVX2 size_t posterize_avx2(const uint8_t* in, size_t count, uint8_t mask, uint8_t* out) {
+  return map_bytes(in, count, out, [=](__m256i bytes) FEEDLINE_AVX2 { return bytes & _mm256_set1_epi8(mask); });
+}
+
+// A shuffle looks up 16 levels, and gives 0 for a negative index. Each half of the table is cut into eight pieces, each
+// held as its exclusive or with the piece before. Counting down by 16, a level gathers all the pieces up to its own.
+FEEDLINE_AVX2 size_t look_up_avx2(const uint8_t* in, size_t count, const uint8_t* table, uint8_t* out) {
+  __m256i pieces[16];
+  for (int i = 0; i < 16; ++i)
+    pieces[i] = _mm256_broadcastsi128_si256(sixteen_at(table + 16 * i) ^ (i % 8 ? sixteen_at(table + 16 * i - 16) : __m128i{}));
+  return map_bytes(in, count, out, [&](__m256i dark) FEEDLINE_AVX2 {
+    __m256i light = dark ^ _mm256_set1_epi8(-128), found{};
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) {
+      found ^= _mm256_shuffle_epi8(pieces[i], dark) ^ _mm256_shuffle_epi8(pieces[8 + i], light);
+      dark = _mm256_subs_epi8(dark, _mm256_set1_epi8(16)), light = _mm256_subs_epi8(light, _mm256_set1_epi8(16));
+    }
+    return found;
+  });
+}
+#endif
+
 }  // namespace
 
-FEEDLINE_CLONES void solarize(const uint8_t* __restrict in, size_t count, uint8_t low, uint8_t high,
-                              uint8_t* __restrict out) {
+void solarize(const uint8_t* __restrict in, size_t count, uint8_t low, uint8_t high, uint8_t* __restrict out) {
+#ifdef FEEDLINE_X86
+  if (simd && solarize_avx2(in, count, low, high, out)) return;
+#endif
   for (size_t i = 0; i < count; ++i) out[i] = ((in[i] >= low) & (in[i] <= high)) ? 255 - in[i] : in[i];
 }
 
-FEEDLINE_CLONES void posterize(const uint8_t* __restrict in, size_t count, uint8_t mask, uint8_t* __restrict out) {
+void posterize(const uint8_t* __restrict in, size_t count, uint8_t mask, uint8_t* __restrict out) {
+#ifdef FEEDLINE_X86
+  if (simd && posterize_avx2(in, count, mask, out)) return;
+#endif
   for (size_t i = 0; i < count; ++i) out[i] = in[i] & mask;
+}
+
+void look_up(const uint8_t* __restrict in, size_t count, const uint8_t* table, uint8_t* __restrict out) {
+#ifdef FEEDLINE_X86
+  if (simd && look_up_avx2(in, count, table, out)) return;
+#endif
+  for (size_t i = 0; i < count; ++i) out[i] = table[in[i]];
 }
 
 void auto_contrast(const Pixels& source, double cutoff, const std::vector<uint8_t>& ignored, uint8_t* out) {

@@ -1,4 +1,7 @@
 // Affine and perspective warps.
+#include <cmath>
+#include <optional>
+
 #include "kernels.h"
 
 namespace feedline {
@@ -101,149 +104,185 @@ FEEDLINE_INLINE void warp_by(const T* in, Extent from, const double* matrix, int
 
 #ifdef FEEDLINE_X86
 
-// The same arithmetic for uint8 RGB, on eight pixels at a time. Each tap's pixel is fetched as one word.
-using Ints = int32_t __attribute__((vector_size(32)));
+// The same arithmetic for uint8 RGB, on eight pixels at a time.
+using Naturals = uint32_t __attribute__((vector_size(32)));
 
-// For eight places along an axis, the position of the first tap and the weights. `Inner` ones need no checks.
-template <int Taps, bool Inner>
-FEEDLINE_AVX2 FEEDLINE_INLINE Ints weigh_eight(const __m256d* places, int size, __m256* weights) {
-  __m128i wholes[2];
-  __m128 fractions[2];
-  for (int half = 0; half < 2; ++half) {
-    const __m256d within = _mm256_cmp_pd(places[half], _mm256_set1_pd(size + 2.0 * kMargin), _CMP_LT_OQ);
-    const __m256d place = Inner ? places[half] : _mm256_and_pd(within, _mm256_max_pd(places[half], _mm256_setzero_pd()));
-    wholes[half] = _mm256_cvttpd_epi32(Taps == 1 ? place + 0.5 : place);
-    fractions[half] = _mm256_cvtpd_ps(place - _mm256_cvtepi32_pd(wholes[half]));
-  }
-  if constexpr (Taps > 1) weigh_fraction<Taps>(_mm256_set_m128(fractions[1], fractions[0]), weights);
-  return Ints(_mm256_set_m128i(wholes[1], wholes[0])) - (kMargin + (Taps - 1) / 2);
-}
+// Where eight pixels of the result lie in the source. A row's are all found before any is fetched: as one loop, the two
+// make a chain too long for the CPU to overlap.
+struct alignas(32) Eight {
+  Naturals offsets;        // of each first tap in the source's bytes; all ones unless its taps are inside, with a pixel to spare
+  Naturals tops, lefts;    // of each first tap. Whatever is negative, far outside or no number is beyond the image here
+  __m256 downs, acrosses;  // how far each place is past a pixel
 
-template <int Taps>
-FEEDLINE_AVX2 FEEDLINE_INLINE void fetch_inner(const uint8_t* in, size_t row, Ints offsets, Ints* words) {
-  alignas(32) uint32_t at[8];
-  std::memcpy(at, &offsets, sizeof at);
-  asm("" : "+m"(at));  // loads take them apart faster than the shuffles that the compiler would choose
-  if constexpr (Taps == 1) {
-    const auto one = [&](int x) FEEDLINE_AVX2 { return _mm256_castsi256_ps(_mm256_broadcastd_epi32(_mm_loadu_si32(in + at[x]))); };
-    const __m256 low = _mm256_blend_ps(_mm256_blend_ps(one(0), one(1), 2), _mm256_blend_ps(one(2), one(3), 8), 12);
-    const __m256 high = _mm256_blend_ps(_mm256_blend_ps(one(4), one(5), 32), _mm256_blend_ps(one(6), one(7), 128), 192);
-    words[0] = Ints(_mm256_blend_ps(low, high, 240));
-  } else {
-    const __m256i apart = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, -1, 8, 9, 10, -1, 3, 4, 5, -1, 11, 12, 13, -1));
-#pragma GCC unroll 8
-    for (int k = 0; k < Taps * Taps; k += 2) {  // two neighbouring taps of four pixels in each vector
-      const uint8_t* first = in + k / Taps * row + k % Taps * 3;
-      const auto two = [&](int x) FEEDLINE_AVX2 { return _mm256_broadcastq_epi64(_mm_loadu_si64(first + at[x])); };
-      const auto four = [&](int x) FEEDLINE_AVX2 {
-        const __m256i low = _mm256_blend_epi32(two(x), two(x + 1), 12), high = _mm256_blend_epi32(two(x + 4), two(x + 5), 192);
-        return _mm256_shuffle_epi8(_mm256_blend_epi32(low, high, 240), apart);
-      };
-      const __m256i a = four(0), b = four(2);
-      words[k] = Ints(_mm256_unpacklo_epi64(a, b)), words[k + 1] = Ints(_mm256_unpackhi_epi64(a, b));
-    }
-  }
-}
-
-template <int Taps>
-void fetch_at_edge(const uint8_t* in, Extent from, int fill, const int* tops, const int* lefts, int (*words)[8]) {
-  for (int k = 0; k < Taps * Taps; ++k)
-    for (int x = 0; x < 8; ++x) {
-      const unsigned y = tops[x] + k / Taps, at = lefts[x] + k % Taps;
-      const uint8_t* pixel = y < unsigned(from.height) && at < unsigned(from.width) ? in + y * from.row() + 3 * at : nullptr;
-      words[k][x] = pixel ? pixel[0] | pixel[1] << 8 | pixel[2] << 16 : fill;
-    }
-}
-
-template <int Taps>
-FEEDLINE_AVX2 FEEDLINE_INLINE Ints mixed(const Ints* words, const __m256* down, const __m256* across) {
-  if constexpr (Taps == 1) return words[0];
-  Ints result{};
-#pragma GCC unroll 3
-  for (int c = 0; c < 3; ++c) {
-    __m256 sum{};
-#pragma GCC unroll 4
-    for (int j = 0; j < Taps; ++j) {
-      __m256 line{};
-#pragma GCC unroll 4
-      for (int i = 0; i < Taps; ++i) {
-        const __m256 term = _mm256_cvtepi32_ps(__m256i(words[j * Taps + i] >> 8 * c & 255)) * across[i];
-        line = i ? line + term : term;
-      }
-      sum = j ? sum + line * down[j] : line * down[j];
-    }
-    if constexpr (Taps > 2) sum = _mm256_min_ps(_mm256_max_ps(sum, _mm256_setzero_ps()), _mm256_set1_ps(255));
-    result |= Ints(_mm256_cvtps_epi32(sum)) << 8 * c;
-  }
-  return result;
-}
-
-FEEDLINE_AVX2 FEEDLINE_INLINE bool all_of(Ints mask) { return _mm256_movemask_epi8(__m256i(mask)) == -1; }
-
-// One row of the result.
-template <int Taps>
-struct RgbRow {
-  const uint8_t* in;
-  Extent from;
-  int fill;
-  double a, d, g, x0, y0, w0;
-
-  bool is_affine() const { return g == 0 && w0 == 1; }
-
-  // For an affine row, whether all the taps of a pixel lie in the image, with a pixel to spare.
-  bool is_inner(int x) const {
-    const double across = a * x + x0, down = d * x + y0;
-    return across >= Taps / 2 && across < from.width - Taps / 2 - 2 && down >= Taps / 2 && down < from.height - Taps / 2 - 1;
-  }
-
-  // Writes eight pixels, and four bytes more.
-  template <bool Inner>
-  FEEDLINE_AVX2 FEEDLINE_INLINE void write(__m256d columns, uint8_t* out) const {
-    __m256d xs[2], ys[2];
-    for (int half = 0; half < 2; ++half, columns += 4) {
-      xs[half] = a * columns + x0, ys[half] = d * columns + y0;
-      if (!Inner && !is_affine()) {
-        const __m256d scale = 1 / (g * columns + w0);
-        xs[half] *= scale, ys[half] *= scale;
-      }
-      xs[half] += kMargin, ys[half] += kMargin;
-    }
-    __m256 across[Taps], down[Taps];
-    const Ints lefts = weigh_eight<Taps, Inner>(xs, from.width, across), tops = weigh_eight<Taps, Inner>(ys, from.height, down);
-    Ints words[Taps * Taps], result = Ints{} + fill;
-    if (Inner || all_of(((tops | lefts) >= 0) & (tops < from.height - Taps + 1) & (lefts < from.width - Taps))) {
-      fetch_inner<Taps>(in, 3 * from.width, (tops * from.width + lefts) * 3, words);
-      result = mixed<Taps>(words, down, across);
-    } else if (!all_of((tops <= -Taps) | (tops >= from.height) | (lefts <= -Taps) | (lefts >= from.width))) {
-      int rows[8], columns[8], fetched[Taps * Taps][8];
-      std::memcpy(rows, &tops, sizeof rows), std::memcpy(columns, &lefts, sizeof columns);
-      fetch_at_edge<Taps>(in, from, fill, rows, columns, fetched);
-      std::memcpy(words, fetched, sizeof words);
-      result = mixed<Taps>(words, down, across);
-    }
-    const __m256i tight = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
-    _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(out + 12), reinterpret_cast<__m128i*>(out),
-                         _mm256_shuffle_epi8(__m256i(result), tight));
+  FEEDLINE_AVX2 FEEDLINE_INLINE void place(Naturals ys, Naturals xs, uint32_t last_top, uint32_t last_left, uint32_t row) {
+    tops = ys, lefts = xs;
+    offsets = (ys * row + xs * 3) | ~Naturals((ys <= last_top) & (xs <= last_left));
   }
 };
 
 template <int Taps>
-FEEDLINE_AVX2 void warp_rgb(const uint8_t* in, Extent from, const double* m, const uint8_t* colour, Extent to, uint8_t* out) {
-  const int fill = colour[0] | colour[1] << 8 | colour[2] << 16;
-  for (int y = 0; y < to.height; ++y, out += to.row()) {
-    const RgbRow<Taps> row{in, from, fill, m[0], m[3], m[6], m[1] * y + m[2], m[4] * y + m[5], m[7] * y + m[8]};
-    __m256d columns = _mm256_setr_pd(0, 1, 2, 3);
-    for (int x = 0; x < to.width; x += 8, columns += 8) {
-      if (row.is_affine() && row.is_inner(x)) {  // along a line, the inner pixels are one stretch
-        int last = x;
-        for (int step = 1 << (31 - __builtin_clz(to.width)); step; step /= 2)
-          if (last + step < to.width - 2 && row.is_inner(last + step)) last += step;
-        for (; x + 7 <= last; x += 8, columns += 8) row.template write<true>(columns, out + 3 * x);
+FEEDLINE_AVX2 FEEDLINE_INLINE Naturals first_taps(const __m256d* places, __m256& fractions) {
+  const auto whole = [=](int half) FEEDLINE_AVX2 { return _mm256_cvttpd_epi32(Taps == 1 ? places[half] + 0.5 : places[half]); };
+  const auto rest = [=](int half) FEEDLINE_AVX2 { return _mm256_cvtpd_ps(places[half] - _mm256_floor_pd(places[half])); };
+  if constexpr (Taps > 1) fractions = _mm256_set_m128(rest(1), rest(0));
+  return Naturals(_mm256_set_m128i(whole(1), whole(0))) - (kMargin + (Taps - 1) / 2);
+}
+
+template <int Taps, bool Affine>
+FEEDLINE_AVX2 void locate_eights(const double* m, int y, Extent from, Eight* eights, size_t count) {
+  const double a = m[0], d = m[3], g = m[6], x0 = m[1] * y + m[2], y0 = m[4] * y + m[5], w0 = m[7] * y + m[8];
+  const uint32_t last_top = from.height - Taps, last_left = from.width - Taps - 1, row = from.row();
+  __m256d columns = _mm256_setr_pd(0, 1, 2, 3);
+  for (Eight* eight = eights; eight < eights + count; ++eight, columns += 8) {
+    __m256d xs[2], ys[2];
+#pragma GCC unroll 2
+    for (int half = 0; half < 2; ++half) {
+      const __m256d x = half ? columns + 4 : columns;
+      xs[half] = a * x + x0, ys[half] = d * x + y0;
+      if (!Affine) {
+        const __m256d scale = 1 / (g * x + w0);
+        xs[half] *= scale, ys[half] *= scale;
       }
-      uint8_t spare[28], *place = x + 10 <= to.width ? out + 3 * x : spare;
-      row.template write<false>(columns, place);
-      if (place == spare) std::memcpy(out + 3 * x, spare, 3 * std::min(8, to.width - x));
+      xs[half] += kMargin, ys[half] += kMargin;
     }
+    const Naturals lefts = first_taps<Taps>(xs, eight->acrosses), tops = first_taps<Taps>(ys, eight->downs);
+    eight->place(tops, lefts, last_top, last_left, row);
+  }
+}
+
+// The nearest pixels of an affine warp in fixed point, which is several times as fast. Places are off by up to one unit,
+// so a row is left to `locate_eights` if any of them is that close to the edge of a pixel.
+class FixedPlaces {
+ public:
+  FixedPlaces(const double* m, Extent from, Extent to, size_t count) : m_(m), from_(from) {
+    const auto fits = [&](const double* line) { return std::abs(line[0]) * 8 * count + std::abs(line[1]) * to.height + std::abs(line[2]) < 32000; };
+    if (m[6] != 0 || m[7] != 0 || m[8] != 1 || !fits(m) || !fits(m + 3)) return;
+    steps_.resize(16 * count);
+    for (size_t x = 0; x < 8 * count; ++x) steps_[x] = fixed(m[0] * x), steps_[8 * count + x] = fixed(m[3] * x);
+  }
+
+  FEEDLINE_AVX2 bool locate(int y, Eight* eights, size_t count) const {
+    using Ints = int32_t __attribute__((vector_size(32)));
+    if (steps_.empty()) return false;
+    const int32_t x0 = fixed(m_[1] * y + m_[2] + 0.5) + kDoubt, y0 = fixed(m_[4] * y + m_[5] + 0.5) + kDoubt;
+    const uint32_t last_top = from_.height - 1, last_left = from_.width - 2, row = from_.row();
+    const auto* steps = reinterpret_cast<const __m256i*>(steps_.data());
+    __m256i least = _mm256_set1_epi32(0xFFFF);  // of the fractions
+    for (size_t i = 0; i < count; ++i) {
+      const Ints xs = Ints(_mm256_loadu_si256(steps + i)) + x0, ys = Ints(_mm256_loadu_si256(steps + count + i)) + y0;
+      least = _mm256_min_epu16(least, _mm256_min_epu16(__m256i(xs), __m256i(ys)));
+      eights[i].place(Naturals(ys >> 16), Naturals(xs >> 16), last_top, last_left, row);
+    }
+    return !_mm256_movemask_epi8(__m256i(Ints(least) < 2 * kDoubt));
+  }
+
+ private:
+  static constexpr int kDoubt = 2;
+  static int32_t fixed(double place) { return int32_t(std::lrint(place * 65536)); }
+
+  const double* m_;
+  Extent from_;
+  std::vector<int32_t> steps_;  // from a row's first place to each: all across, and then all down
+};
+
+// Two neighbouring taps of eight pixels: the first one's R, G and B and the second's R, and then its G and B.
+struct Pair {
+  __m256i front, back;
+};
+
+FEEDLINE_AVX2 FEEDLINE_INLINE Pair pair_at(const uint8_t* in, const uint32_t* offsets) {
+  const auto one = [=](int x) FEEDLINE_AVX2 { return _mm256_broadcastq_epi64(_mm_loadu_si64(in + offsets[x])); };
+  const auto four = [=](int x) FEEDLINE_AVX2 {
+    return __m256(_mm256_blend_epi32(_mm256_blend_epi32(one(x), one(x + 1), 12), _mm256_blend_epi32(one(x + 4), one(x + 5), 192), 240));
+  };
+  const __m256 a = four(0), b = four(2);
+  return {__m256i(_mm256_shuffle_ps(a, b, 0x88)), __m256i(_mm256_shuffle_ps(a, b, 0xDD))};
+}
+
+// The pixels whose taps lie at `offsets`, in rows that are `stride` apart: four in each half of the result.
+template <int Taps>
+FEEDLINE_AVX2 FEEDLINE_INLINE __m256i mixed(const Eight& eight, const uint8_t* in, size_t stride, const uint32_t* offsets) {
+  __m256 down[Taps], across[Taps], sums[3];
+  weigh_fraction<Taps>(eight.downs, down), weigh_fraction<Taps>(eight.acrosses, across);
+#pragma GCC unroll 4
+  for (int j = 0; j < Taps; ++j) {
+    __m256 lines[3];
+#pragma GCC unroll 2
+    for (int i = 0; i < Taps; i += 2) {
+      const Pair pair = pair_at(in + j * stride + 3 * i, offsets);
+#pragma GCC unroll 6
+      for (int byte = 0; byte < 6; ++byte) {
+        const __m256i pick = __m256i(Naturals{0, 4, 8, 12, 0, 4, 8, 12} + (0x80808000 + byte % 4)), word = byte < 4 ? pair.front : pair.back;
+        const __m256i level = byte == 3 ? _mm256_srli_epi32(word, 24) : byte % 4 ? _mm256_shuffle_epi8(word, pick) : word & _mm256_set1_epi32(255);
+        const __m256 term = _mm256_cvtepi32_ps(level) * across[i + byte / 3];
+        lines[byte % 3] = i || byte >= 3 ? lines[byte % 3] + term : term;
+      }
+    }
+#pragma GCC unroll 3
+    for (int c = 0; c < 3; ++c) sums[c] = j ? sums[c] + lines[c] * down[j] : lines[c] * down[j];
+  }
+  const __m256i blue = _mm256_cvtps_epi32(sums[2]);
+  const __m256i planes = _mm256_packus_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(sums[0]), _mm256_cvtps_epi32(sums[1])), _mm256_packs_epi32(blue, blue));
+  return _mm256_shuffle_epi8(planes, _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 1, 5, 9, 2, 6, 10, 3, 7, 11, -1, -1, -1, -1)));
+}
+
+// Writes eight pixels, and up to four bytes more.
+template <int Taps>
+FEEDLINE_AVX2 FEEDLINE_INLINE void write_eight(const Eight& eight, const uint8_t* in, size_t stride, const uint32_t* offsets, uint8_t* out) {
+  __m256i pixels;
+  if constexpr (Taps == 1) {
+    const auto one = [=](int x) FEEDLINE_AVX2 { return _mm256_broadcastd_epi32(_mm_loadu_si32(in + offsets[x])); };
+    const __m256i low = _mm256_blend_epi32(_mm256_blend_epi32(one(0), one(1), 2), _mm256_blend_epi32(one(2), one(3), 8), 12);
+    const __m256i high = _mm256_blend_epi32(_mm256_blend_epi32(one(4), one(5), 32), _mm256_blend_epi32(one(6), one(7), 128), 192);
+    const __m256i tight = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+    pixels = _mm256_shuffle_epi8(_mm256_blend_epi32(low, high, 240), tight);
+  } else {
+    pixels = mixed<Taps>(eight, in, stride, offsets);
+  }
+  _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(out + 12), reinterpret_cast<__m128i*>(out), pixels);
+}
+
+// The same for pixels at the image's edge or beyond it, by way of a copy of their taps. `blank` is eight of the fill.
+template <int Taps>
+FEEDLINE_AVX2 FEEDLINE_INLINE void write_outer(const Eight& eight, const uint8_t* in, Extent from, const uint8_t* blank, uint8_t* out) {
+  const auto touching = (eight.tops + (Taps - 1) < uint32_t(from.height + Taps - 1)) & (eight.lefts + (Taps - 1) < uint32_t(from.width + Taps - 1));
+  const int touched = _mm256_movemask_ps(__m256(touching));
+  if (!touched) return void(std::memcpy(out, blank, 24));
+  uint8_t taps[Taps][8 * 3 * Taps + 2] = {};
+  uint32_t offsets[8];
+  for (int x = 0; x < 8; ++x) {
+    offsets[x] = 3 * Taps * x;
+    for (int k = 0; k < Taps * Taps; ++k) {
+      const uint32_t y = eight.tops[x] + k / Taps, at = eight.lefts[x] + k % Taps;
+      const bool inside = y < uint32_t(from.height) && at < uint32_t(from.width);
+      std::memcpy(&taps[k / Taps][offsets[x] + k % Taps * 3], inside ? in + y * from.row() + 3 * at : blank, 3);
+    }
+  }
+  write_eight<Taps>(eight, taps[0], sizeof taps[0], offsets, out);
+  for (int x = 0; Taps > 1 && x < 8; ++x)
+    if (!(touched >> x & 1)) std::memcpy(out + 3 * x, blank, 3);  // its weights may be no numbers
+}
+
+template <int Taps>
+FEEDLINE_AVX2 void warp_rgb(const uint8_t* in, Extent from, const double* m, const uint8_t* colour, Extent to, uint8_t* out) {
+  uint8_t blank[24];
+  for (int i = 0; i < 24; ++i) blank[i] = colour[i % 3];
+  const size_t count = (size_t(to.width) + 7) / 8, stride = from.row();
+  const std::unique_ptr<Eight[]> eights(new Eight[count]);
+  const Lines<uint8_t> spare_row(24 * count + 4);  // for a row whose writes would pass the result's end
+  std::optional<FixedPlaces> fixed;
+  if (Taps == 1) fixed.emplace(m, from, to, count);
+  for (int y = 0; y < to.height; ++y, out += to.row()) {
+    const bool affine = m[6] == 0 && m[7] * y + m[8] == 1;
+    if (!fixed || !fixed->locate(y, eights.get(), count))
+      (affine ? locate_eights<Taps, true> : locate_eights<Taps, false>)(m, y, from, eights.get(), count);
+    uint8_t* const row = (to.height - y) * to.row() < 24 * count + 4 ? spare_row.data() : out;
+    for (size_t i = 0; i < count; ++i) {
+      const Eight& eight = eights[i];
+      if (_mm256_movemask_ps(__m256(eight.offsets))) write_outer<Taps>(eight, in, from, blank, row + 24 * i);
+      else write_eight<Taps>(eight, in, stride, reinterpret_cast<const uint32_t*>(&eight.offsets), row + 24 * i);
+    }
+    if (row != out) std::memcpy(out, row, to.row());
   }
 }
 
@@ -254,7 +293,7 @@ FEEDLINE_AVX2 void warp_rgb(const uint8_t* in, Extent from, const double* m, con
 FEEDLINE_CLONES void warp(const uint8_t* in, Extent from, const double* matrix, int taps, const uint8_t* fill,
                           Extent to, uint8_t* out) {
 #ifdef FEEDLINE_X86
-  if (simd && from.channels == 3 && from.size() < size_t(1) << 31)
+  if (simd && from.channels == 3 && std::min(from.height, from.width) > taps && from.size() < size_t(1) << 31)
     return (taps == 1 ? warp_rgb<1> : taps == 2 ? warp_rgb<2> : warp_rgb<4>)(in, from, matrix, fill, to, out);
 #endif
   if (from.channels == 1) return warp_by<uint8_t, 1>(in, from, matrix, taps, fill, to, out);

@@ -1,18 +1,13 @@
 #include "windows.h"
 
-#include <algorithm>
-#include <cstring>
+#include "kernels.h"
 
 #ifdef FEEDLINE_X86
 
 namespace feedline {
-namespace {
 
-FEEDLINE_AVX2 FEEDLINE_INLINE __m128i sixteen_at(const uint8_t* at) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(at)); }
-
-}  // namespace
-
-Windows::Windows(Extent source, const Taps& columns) : channels_(source.channels), count_(columns.first.size() * channels_) {
+Windows::Windows(Extent source, const Taps& columns)
+    : channels_(source.channels), row_(source.row()), count_(columns.first.size() * channels_) {
   const int channels = source.channels, width = columns.first.size(), last_window = source.row() - kBytes;
   const bool weighted = !columns.weights.empty();
   const int most_outputs = kBytes / (channels << weighted), most_inputs = kBytes / channels;
@@ -44,13 +39,14 @@ Windows::Windows(Extent source, const Taps& columns) : channels_(source.channels
   }
 }
 
-size_t Windows::pick(const uint8_t* in, uint8_t* out) const {
-  const size_t count = count_;
-  for (const Run& run : runs_) {
-    if (run.to + kBytes > count) return run.to / channels_;
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + run.to), _mm_shuffle_epi8(sixteen_at(in + run.from), sixteen_at(run.picks)));
-  }
-  return count / channels_;
+size_t Windows::pick(const uint8_t* in, const uint8_t* next, uint8_t* out) const {
+  const Run *run = runs_.data(), *const last = run + runs_.size(), *end = last;
+  while (end > run && end[-1].to + kBytes > count_) --end;
+  for (size_t at = 0; at < row_; at += 64) __builtin_prefetch(next + at);
+#pragma GCC unroll 4
+  for (; run < end; ++run)
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + run->to), _mm_shuffle_epi8(sixteen_at(in + run->from), sixteen_at(run->picks)));
+  return (end < last ? end->to : count_) / channels_;
 }
 
 void Windows::widen(const uint8_t* const* in, const uint8_t* const* next, int16_t* out, size_t to_stride) const {

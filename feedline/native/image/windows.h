@@ -9,6 +9,9 @@ namespace feedline {
 
 // Cuts a row of outputs into runs whose taps all lie in one window of 16 source bytes, so that a load and a shuffle
 // fetch them. A window never leaves the source's row.
+//
+// Both passes prefetch the rows `next`. An image from a cache is in main memory, and its rows are too short for the CPU
+// to see a pattern.
 class Windows {
  public:
   static constexpr int kBytes = 16;
@@ -20,10 +23,9 @@ class Windows {
   Windows(Extent source, const Taps& columns);
 
   // Writes the start of a row. Returns how many pixels that is.
-  FEEDLINE_AVX2 size_t pick(const uint8_t* in, uint8_t* out) const;
+  FEEDLINE_AVX2 size_t pick(const uint8_t* in, const uint8_t* next, uint8_t* out) const;
 
-  // The weighted sums, with 7 bits of their fraction. It writes up to 8 items past a row's end. Meanwhile it prefetches
-  // the rows `next`: an image from a cache is in main memory, and its rows are too short for the CPU to see a pattern.
+  // The weighted sums, with 7 bits of their fraction. It writes up to 8 items past a row's end.
   FEEDLINE_AVX2 void widen(const uint8_t* const* in, const uint8_t* const* next, int16_t* out, size_t to_stride) const;
 
  private:
@@ -33,7 +35,7 @@ class Windows {
     size_t from, to;                    // where its window starts, and its first output value
   };
 
-  size_t channels_, count_;  // values in a row of outputs
+  size_t channels_, row_, count_;  // the last two are the values in a row of the source and of the result
   std::vector<Run> runs_;
 };
 

@@ -1,6 +1,7 @@
 """Conversions between containers, dtypes and colour spaces."""
 
 import enum
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -14,7 +15,7 @@ from feedline.native import _image
 from feedline.ops.transform import is_pil, op
 from feedline.ops.transforms.general.elements import TypeCast
 from feedline.ops.transforms.vision.decode import as_pil
-from feedline.ops.transforms.vision.edit import Code, Edit, Editor, Kind, Shape
+from feedline.ops.transforms.vision.edit import BYTE, Code, Edit, Editor, Kind, Shape
 from feedline.ops.transforms.vision.image import ImageOp, as_array, as_pixels, like, rows_contiguous, saturated
 
 
@@ -37,6 +38,15 @@ class ConvertMode(enum.IntEnum):
     COLOR_GRAY2BGRA = COLOR_GRAY2RGBA = 9
     COLOR_BGRA2GRAY = 10
     COLOR_RGBA2GRAY = 11
+
+
+_SPACES = {mode: mode.name.removeprefix("COLOR_").split("2") for mode in ConvertMode}
+
+
+@functools.cache
+def _order(source: str, target: str, channels: int) -> list[int]:
+    """Which of the source's channels each of the target's is, or -1 for an alpha that it lacks."""
+    return [-(name == "A") if source == "GRAY" else source[:channels].find(name) for name in target]
 
 
 def grey(pixels: np.ndarray) -> np.ndarray:
@@ -130,12 +140,12 @@ class ConvertColor(ImageOp):
     example: ClassVar[dict[str, Any]] = {"convert_mode": ConvertMode.COLOR_RGB2BGRA}
 
     def apply(self, image: Any, rng: Rng) -> np.ndarray:
-        source, target = self.convert_mode.name.removeprefix("COLOR_").split("2")
+        source, target = _SPACES[self.convert_mode]
         pixels = as_pixels(image, 1) if source == "GRAY" else as_pixels(image, 3, 4)
-        if pixels.dtype == np.uint8 and target != "GRAY":
-            order = [-1 if name == "A" else 0 for name in target]
-            order = order if source == "GRAY" else [source[: pixels.shape[2]].find(name) for name in target]
-            _image.reorder(pixels, order, out := np.empty((*pixels.shape[:2], len(order)), np.uint8))
+        if pixels.dtype == BYTE and target != "GRAY":
+            height, width, channels = pixels.shape
+            order = _order(source, target, channels)
+            _image.reorder(pixels, order, out := np.empty((height, width, len(order)), BYTE))
             return out
         planes = dict(zip("RGB", [pixels[:, :, 0]] * 3) if source == "GRAY" else zip(source, np.moveaxis(pixels, 2, 0)))
         if target == "GRAY":

@@ -14,7 +14,7 @@ from feedline.blocks.keys import Rng
 from feedline.native import _image
 from feedline.ops.transform import Transform, is_pil
 from feedline.ops.transforms.general.compose import Chooser
-from feedline.ops.transforms.vision.image import ImageOp, as_array, as_pixels, colour_of, like, rows_contiguous
+from feedline.ops.transforms.vision.image import ImageOp, as_array, as_pixels, colour_of, like
 
 MOST_CHANNELS = 64  # of the kernels
 BYTE = np.dtype(np.uint8)
@@ -76,16 +76,17 @@ class Edit:
         raise NotImplementedError
 
     def __call__(self, image: Any) -> Any:
-        if is_pil(image):
+        return self.made(image, shape_of(image))
+
+    def made(self, image: Any, shape: Shape) -> Any:
+        """The changed image, given the `shape_of` this one."""
+        if shape.pil:
             return self.general(image)
-        shape = shape_of(image)
         if image.ndim > 3:
-            return np.stack([self(frame) for frame in image])
-        if image.dtype != np.uint8 or shape.channels > MOST_CHANNELS or (code := self.code(shape)) is None:
+            return np.stack([self.made(frame, shape) for frame in image])
+        if image.dtype != BYTE or shape.channels > MOST_CHANNELS or (code := self.code(shape)) is None:
             return self.general(image)
-        out = np.empty(self.after(shape)[:2] + image.shape[2:], np.uint8)
-        _image.edit([(rows_contiguous(image), [([code], out)])])
-        return out
+        return _image.edited(image, code)
 
     def through_array(self, image: Any, *channels: int) -> Any:
         """The change of a PIL image, by way of its array."""
@@ -103,12 +104,12 @@ class Editor(ImageOp):
         raise NotImplementedError
 
     def apply(self, *args: Any) -> Any:
-        *images, rng = args
-        if len(images) != 1:
-            raise ValueError(f"expected one image, got {len(images)} columns. For masks and boxes, see WithTargets.")
-        (image,) = images
-        for edit in self.edits(shape_of(image), rng):
-            image = edit(image)
+        if len(args) != 2:
+            raise ValueError(f"expected one image, got {len(args) - 1} columns. For masks and boxes, see WithTargets.")
+        image, rng = args
+        known: Shape | None = shape_of(image)
+        for edit in self.edits(known, rng):  # type: ignore[arg-type]
+            image, known = edit.made(image, known or shape_of(image)), None
         return image
 
 

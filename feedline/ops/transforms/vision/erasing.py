@@ -11,7 +11,7 @@ from feedline.blocks.keys import Rng
 from feedline.common.checks import ASCENDING, Positive, Probability, above, between, length
 from feedline.ops.tail import TorchDevice
 from feedline.ops.transform import is_pil, op
-from feedline.ops.transforms.vision.edit import Code, Edit, Editor, Kind, Shape, shape_of, three
+from feedline.ops.transforms.vision.edit import BYTE, Code, Edit, Editor, Kind, Shape, shape_of, three
 from feedline.ops.transforms.vision.image import Factor, Offset, as_array, as_pixels, colour_of, like
 
 Value = Annotated[float, between(0, 255)]
@@ -84,6 +84,9 @@ class Eraser(Editor):
         return self.patches(shape, np.dtype(np.uint8), rng)
 
     def apply(self, image: Any, rng: Rng) -> Any:
+        if self.is_hwc and type(image) is np.ndarray and image.dtype == BYTE and image.ndim == 3:
+            return Editor.apply(self, image, rng)
+
         def canvas(array: np.ndarray) -> np.ndarray:
             return (
                 np.atleast_3d(array) if self.is_hwc or array.ndim == 2 or is_pil(image) else np.moveaxis(array, -3, -1)

@@ -45,7 +45,7 @@ class ImageOp(Transform):
         return [f"{self.name} runs row by row, outside the fused kernel"]
 
     def accept(self, value: Any) -> Any:
-        if is_pil(value):
+        if type(value) is np.ndarray or is_pil(value):
             return value
         if not isinstance(value, np.ndarray):
             raise TypeError(f"{self.name}: expected a NumPy array or a PIL image, got {type(value).__name__}.")
@@ -79,7 +79,7 @@ def as_pixels(image: Any, *channels: int) -> np.ndarray:
     """An image as a contiguous array of three axes, with one of these numbers of channels if any are given."""
     if is_pil(image) and image.mode not in ("L", "RGB", "RGBA", "F", "I", "I;16"):
         raise ValueError(f'a PIL image of mode {image.mode} holds no plain colours. Call its convert("RGB") first.')
-    array = np.ascontiguousarray(np.atleast_3d(as_array(image)))
+    array = np.ascontiguousarray(array if (array := as_array(image)).ndim == 3 else array[:, :, None])
     if channels and array.shape[2] not in channels:
         wanted = " or ".join(map(str, channels))
         raise ValueError(f"expected {wanted} channels on the last axis, got {values.describe(as_array(image))}.")
@@ -106,6 +106,8 @@ def saturated(result: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def colour_of(fill: Any, channels: int) -> tuple[Any, ...]:
     """One number, or one for each of R, G and B, as a value per channel."""
+    if isinstance(fill, int | float):
+        return (fill,) * channels
     colour = tuple(fill) if isinstance(fill, Sequence) else (fill,)
     if len(set(colour)) > 1 and len(colour) != channels:
         raise ValueError(f"the colour {colour} has {len(colour)} values, and the image has {channels} channels.")

@@ -78,11 +78,11 @@ class Cut(Move):
             return *box, _BORDERS.index(self.border)
         return *box, 0, *three(self.fill, shape)
 
-    def __call__(self, image: Any) -> Any:
-        if is_pil(image) or not self.inside(shape_of(image)):
-            return Move.__call__(self, image)
+    def made(self, image: Any, shape: Shape) -> Any:
+        if shape.pil or not self.inside(shape):
+            return Move.made(self, image, shape)
         rows, columns = slice(self.top, self.top + self.height), slice(self.left, self.left + self.width)
-        part = image[rows, columns] if image.ndim == 2 else image[..., rows, columns, :]
+        part = image[rows, columns] if image.ndim <= 3 else image[..., rows, columns, :]
         return part if 2 * part.size > image.size else part.copy()  # a view would keep the whole image in memory
 
     def general(self, image: Any) -> Any:
@@ -173,10 +173,12 @@ class Geometric(Editor):
 
     def apply(self, *args: Any) -> Any:
         """Several images, such as a stereo pair, move alike."""
+        if len(args) == 2:
+            return Editor.apply(self, *args)
         *images, rng = args
         shapes = [shape_of(image) for image in images]
         if any(shape[:2] != shapes[0][:2] for shape in shapes):
             raise ValueError(f"the images differ in size: {[shape[:2] for shape in shapes]}.")
         for move in self.edits(shapes[0], rng):
             images = [move(image) for image in images]
-        return images[0] if len(images) == 1 else tuple(images)
+        return tuple(images)
