@@ -6,8 +6,11 @@ import threading
 import numpy as np
 import pyarrow as pa
 import pytest
+from support import MEAN, STD, digests, use
 
-from feedline.actors.executors.processes import channel
+import feedline as ds
+from feedline import vision
+from feedline.actors.executors.processes import channel, executor
 from feedline.blocks.block import Block
 from feedline.blocks.packed import Packed, unpacked
 from feedline.blocks.shared import SharedFile
@@ -91,6 +94,26 @@ def test_held_arrays_from_the_workspace_never_change(ends):
         for kept in rng.sample(list(held), rng.randint(0, min(3, len(held)))):
             del held[kept]
         passed(None, trainer, worker)
+
+
+def test_a_worker_makes_images_where_the_trainer_reads_them(monkeypatch):
+    images = np.random.default_rng(0).integers(0, 256, (24, 20, 30, 3), np.uint8)
+    chain = [vision.RandomResizedCrop(640), vision.Normalize(MEAN, STD), vision.HWC2CHW()]  # one row is over 1 MiB
+    distances = []
+
+    def watched(data):
+        kind, value = unpacked(data)
+        if kind == "done":
+            distances.append(value[0].columns["x"][0].pixels.ctypes.data - np.frombuffer(data, np.uint8).ctypes.data)
+        return kind, value
+
+    monkeypatch.setattr(executor, "unpacked", watched)
+    results = []
+    for name in ("inline", "processes"):
+        use(name)
+        results.append(digests(ds.NumpySlicesDataset({"x": images}).map(chain).batch(3)))
+    assert results[0] == results[1]
+    assert min(distances) > channel.ARENA // 2
 
 
 def test_a_memory_map_travels_as_its_place_unless_its_file_was_replaced(tmp_path):

@@ -47,7 +47,8 @@ struct Choices {
         Edit warp{kind, {length(), length(), double(1 << byte() % 3), level(), level(), level()}, {}};
         const bool modest = byte() % 4;  // raw bits seldom make a matrix that lands near the image
         for (int i = 6; i < 15; ++i) warp.numbers[i] = modest ? small() : values<double>(1)[0];
-        if (byte() % 2) warp.numbers[12] = warp.numbers[13] = 0, warp.numbers[14] = 1, warp.numbers[8] /= 7, warp.numbers[11] /= 3;
+        if (byte() % 2)
+          warp.numbers[12] = warp.numbers[13] = 0, warp.numbers[14] = 1, warp.numbers[8] /= 7, warp.numbers[11] /= 3;
         return warp;
       }
       case Edit::kBlur:
@@ -111,7 +112,8 @@ void expand_in_both_ways(const Pixels& image, Choices& choose) {
   Formula formulas[3];
   std::vector<float> tables;
   for (Formula& formula : formulas) {
-    const float factor = choose.byte() % 2 ? 1 : choose.small(), mean = choose.byte() / 1.7f, std = (1 + choose.byte()) / 3.f;
+    const float factor = choose.byte() % 2 ? 1 : choose.small(), mean = choose.byte() / 1.7f,
+                std = (1 + choose.byte()) / 3.f;
     formula = {factor, 0, -mean, 1.0 / std};
     for (int level = 0; level < 256; ++level) tables.push_back((level * factor - mean) / std);
   }
@@ -183,7 +185,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   normalize(whole, tables.data(), tables.data(), choose.byte() % 2, floats.data());
   expand(whole, tables.data(), 4, choose.byte() % 2, floats.data());
   to_planes(image.data(), extent.pixels(), extent.channels, 1, Bytes(image.size()).data());
-  if (extent.channels == 3) expand_in_both_ways(whole.part({0, 0, extent.height, std::max(1, extent.width - choose.byte() % 2)}), choose);
+  if (extent.channels == 3)
+    expand_in_both_ways(whole.part({0, 0, extent.height, std::max(1, extent.width - choose.byte() % 2)}), choose);
   if (extent.channels <= 4) reorder_in_both_ways(image, extent, choose);
   run_float_kernels(choose, extent.channels);
   return 0;

@@ -37,7 +37,8 @@ Extent extent_of(const py::array& image) {
 // Rows may be apart, as in a crop, but each must be contiguous.
 bool has_whole_rows(const Strided& image) {
   const Extent extent = extent_of(image);
-  return (extent.channels == 1 || image.strides(2) == 1) && (extent.width == 1 || image.strides(1) == extent.channels) &&
+  return (extent.channels == 1 || image.strides(2) == 1) &&
+         (extent.width == 1 || image.strides(1) == extent.channels) &&
          (extent.height == 1 || image.strides(0) >= ptrdiff_t(extent.row()));
 }
 
@@ -83,7 +84,8 @@ Bytes edited(py::handle image, const py::tuple& code) {
   const Pixels pixels = pixels_of(source);
   const Chain chain(pixels, {edit_of(code)});
   const Extent made = chain.result();
-  Bytes result = source.ndim() == 2 ? Bytes({made.height, made.width}) : Bytes({made.height, made.width, made.channels});
+  Bytes result =
+      source.ndim() == 2 ? Bytes({made.height, made.width}) : Bytes({made.height, made.width, made.channels});
   uint8_t* out = result.mutable_data();
   {
     const Unlocked unlocked;
@@ -255,9 +257,11 @@ bool is_plain(const py::array& array) {
   return array.flags() & py::array::c_style && std::strchr("biuf", array.dtype().kind());
 }
 
-bool expand_all(const py::list& images, py::array tables, std::optional<Array<double>> formulas, bool planes, py::array out) {
+bool expand_all(const py::list& images, py::array tables, std::optional<Array<double>> formulas, bool planes,
+                py::array out) {
   const int item = out.itemsize();
-  require(is_plain(tables) && is_plain(out) && tables.itemsize() == item && item <= 8, "expand: expected plain numbers of one type");
+  require(is_plain(tables) && is_plain(out) && tables.itemsize() == item && item <= 8,
+          "expand: expected plain numbers of one type");
   std::vector<Pixels> sources;
   size_t size = 0;
   for (py::handle image : images) {
@@ -266,12 +270,15 @@ bool expand_all(const py::list& images, py::array tables, std::optional<Array<do
     size += source.size();
   }
   require(size_t(out.size()) == size, "expand: the output has another size than the images");
-  require(!formulas || (item == 4 && formulas->size() * 64 == tables.size()), "expand: expected four numbers for each channel");
+  require(!formulas || (item == 4 && formulas->size() * 64 == tables.size()),
+          "expand: expected four numbers for each channel");
   const auto* guess = formulas ? reinterpret_cast<const Formula*>(formulas->data()) : nullptr;
   auto* to = static_cast<uint8_t*>(out.mutable_data());
   const Unlocked unlocked;
   for (const Pixels& source : sources) {
-    if (guess && !expand_by(guess, source, static_cast<const float*>(tables.data()), planes, reinterpret_cast<float*>(to))) guess = nullptr;
+    if (guess &&
+        !expand_by(guess, source, static_cast<const float*>(tables.data()), planes, reinterpret_cast<float*>(to)))
+      guess = nullptr;
     if (!guess) expand(source, tables.data(), item, planes, to);
     to += source.size() * item;
   }

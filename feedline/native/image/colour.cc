@@ -47,8 +47,9 @@ FEEDLINE_AVX2 size_t grey_avx2(const uint8_t* rgb, size_t pixels, uint8_t* out, 
   const __m256i blue = _mm256_add_epi32(firsts, _mm256_set1_epi32(0x80808002));
   const auto eight = [=](const uint8_t* at) FEEDLINE_AVX2 {
     const __m256i bytes = _mm256_set_m128i(sixteen_at(at + 8), sixteen_at(at));
-    const __m256i sums = _mm256_add_epi32(_mm256_madd_epi16(_mm256_shuffle_epi8(bytes, red_green), _mm256_set1_epi32(kRed | kGreen << 16)),
-                                          _mm256_madd_epi16(_mm256_shuffle_epi8(bytes, blue), _mm256_set1_epi32(kBlue)));
+    const __m256i sums = _mm256_add_epi32(
+        _mm256_madd_epi16(_mm256_shuffle_epi8(bytes, red_green), _mm256_set1_epi32(kRed | kGreen << 16)),
+        _mm256_madd_epi16(_mm256_shuffle_epi8(bytes, blue), _mm256_set1_epi32(kBlue)));
     return _mm256_srli_epi32(_mm256_add_epi32(sums, _mm256_set1_epi32(16384)), 15);
   };
   __m256i sums{};

@@ -15,7 +15,9 @@ FEEDLINE_AVX2 FEEDLINE_INLINE __m256 eight_at(const uint8_t* at) {
 
 // The sums of bytes are small enough for these conversions.
 FEEDLINE_AVX2 FEEDLINE_INLINE void put_sums(const __m256* sums, uint8_t* out) {
-  put(narrowed(_mm256_cvtps_epi32(sums[0]), _mm256_cvtps_epi32(sums[1]), _mm256_cvtps_epi32(sums[2]), _mm256_cvtps_epi32(sums[3])), out);
+  put(narrowed(_mm256_cvtps_epi32(sums[0]), _mm256_cvtps_epi32(sums[1]), _mm256_cvtps_epi32(sums[2]),
+               _mm256_cvtps_epi32(sums[3])),
+      out);
 }
 
 FEEDLINE_AVX2 FEEDLINE_INLINE void put_sums(const __m256* sums, float* out) {
@@ -23,8 +25,8 @@ FEEDLINE_AVX2 FEEDLINE_INLINE void put_sums(const __m256* sums, float* out) {
   for (int i = 0; i < 4; ++i) _mm256_storeu_ps(out + 8 * i, sums[i]);
 }
 
-// A run of sums stays in registers through all the taps. Where the result is bytes, the sign of a zero does not show, so
-// the first tap need not be added to one.
+// A run of sums stays in registers through all the taps. Where the result is bytes, the sign of a zero does not show,
+// so the first tap need not be added to one.
 template <bool ForBytes, typename T, typename Out>
 FEEDLINE_AVX2 void weigh_rows_avx2(const T* const* rows, const float* weights, int count, size_t length, Out* out) {
   for (size_t start = 0; start < length; start += 64) {
@@ -43,7 +45,8 @@ FEEDLINE_AVX2 void weigh_rows_avx2(const T* const* rows, const float* weights, i
 FEEDLINE_AVX2 size_t store_avx2(const float* sums, size_t length, uint8_t* out) {
   size_t at = 0;
   for (; at + 32 <= length; at += 32) {
-    const __m256 some[4] = {eight_at(sums + at), eight_at(sums + at + 8), eight_at(sums + at + 16), eight_at(sums + at + 24)};
+    const __m256 some[4] = {eight_at(sums + at), eight_at(sums + at + 8), eight_at(sums + at + 16),
+                            eight_at(sums + at + 24)};
     put_sums(some, out + at);
   }
   return at;
@@ -61,7 +64,8 @@ FEEDLINE_INLINE void store_all(const float* __restrict sums, size_t length, T* _
 
 // out[i] = the sum over k of rows[k][i] * weights[k]. `ForBytes` says that it will end as bytes, here or later.
 template <bool ForBytes, typename T, typename Out>
-FEEDLINE_INLINE void weigh_rows(const T* const* rows, const float* weights, int count, size_t length, Out* __restrict out) {
+FEEDLINE_INLINE void weigh_rows(const T* const* rows, const float* weights, int count, size_t length,
+                                Out* __restrict out) {
 #ifdef FEEDLINE_X86
   if (simd && length >= 64 && count) return weigh_rows_avx2<ForBytes>(rows, weights, count, length, out);
 #endif

@@ -47,15 +47,18 @@ bool starts_line(const float* at) { return reinterpret_cast<uintptr_t>(at) % 64 
 
 // One channel of some pixels.
 template <bool Whole>
-FEEDLINE_AVX2 void to_plane(const Lanes lanes, const float* table, const uint8_t* in, size_t pixels, int channel, float* out) {
-  const __m256i pick = _mm256_add_epi32(_mm256_setr_epi32(0, 3, 6, 9, 4, 7, 10, 13), _mm256_set1_epi32(int(0x80808000) + channel));
+FEEDLINE_AVX2 void to_plane(const Lanes lanes, const float* table, const uint8_t* in, size_t pixels, int channel,
+                            float* out) {
+  const __m256i pick =
+      _mm256_add_epi32(_mm256_setr_epi32(0, 3, 6, 9, 4, 7, 10, 13), _mm256_set1_epi32(int(0x80808000) + channel));
   const bool aligned = starts_line(out);
   size_t x = 0;
   for (; x + 16 <= pixels; x += 16)
 #pragma GCC unroll 2
     for (int half = 0; half < 16; half += 8) {
       const uint8_t* at = in + 3 * (x + half);
-      const __m256i bytes = _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(at + 8), reinterpret_cast<const __m128i*>(at));
+      const __m256i bytes =
+          _mm256_loadu2_m128i(reinterpret_cast<const __m128i*>(at + 8), reinterpret_cast<const __m128i*>(at));
       put_floats(lanes.of<Whole>(_mm256_shuffle_epi8(bytes, pick)), out + x + half, aligned);
     }
   for (; x < pixels; ++x) out[x] = table[in[3 * x + channel]];
@@ -68,12 +71,14 @@ FEEDLINE_AVX2 void interleaved(const Lanes* lanes, const float* tables, const ui
   for (; at + 48 <= 3 * pixels; at += 48)
 #pragma GCC unroll 6
     for (int i = 0; i < 6; ++i)
-      put_floats(lanes[i % 3].of<Whole>(_mm256_cvtepu8_epi32(_mm_loadu_si64(in + at + 8 * i))), out + at + 8 * i, aligned);
+      put_floats(lanes[i % 3].of<Whole>(_mm256_cvtepu8_epi32(_mm_loadu_si64(in + at + 8 * i))), out + at + 8 * i,
+                 aligned);
   for (; at < 3 * pixels; ++at) out[at] = tables[at % 3 * 256 + in[at]];
 }
 
 template <bool Whole>
-FEEDLINE_AVX2 bool expand_avx2(const Formula* formulas, const Pixels& source, const float* tables, bool planes, float* out) {
+FEEDLINE_AVX2 bool expand_avx2(const Formula* formulas, const Pixels& source, const float* tables, bool planes,
+                               float* out) {
   constexpr size_t kStretch = 2048;  // pixels, which stay in the nearest cache for all three planes
   const Lanes alone[3] = {{formulas, 0, 0}, {formulas, 1, 0}, {formulas, 2, 0}};
   const Lanes mixed[3] = {{formulas, 0, 1}, {formulas, 8, 1}, {formulas, 16, 1}};
@@ -96,7 +101,8 @@ FEEDLINE_AVX2 bool expand_avx2(const Formula* formulas, const Pixels& source, co
 
 bool expand_by(const Formula* formulas, const Pixels& source, const float* tables, bool planes, float* out) {
   if (!simd || source.channels != 3) return false;
-  const bool whole = std::any_of(formulas, formulas + 3, [](const Formula& one) { return one.factor != 1 || one.shift != 0; });
+  const bool whole =
+      std::any_of(formulas, formulas + 3, [](const Formula& one) { return one.factor != 1 || one.shift != 0; });
   return (whole ? expand_avx2<true> : expand_avx2<false>)(formulas, source, tables, planes, out);
 }
 #else

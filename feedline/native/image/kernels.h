@@ -37,9 +37,15 @@ FEEDLINE_INLINE Four four_at(const uint8_t* at) {
 }
 
 #ifdef FEEDLINE_X86
-FEEDLINE_AVX2 FEEDLINE_INLINE __m128i sixteen_at(const uint8_t* at) { return _mm_loadu_si128(reinterpret_cast<const __m128i*>(at)); }
-FEEDLINE_AVX2 FEEDLINE_INLINE __m256i thirty_two_at(const uint8_t* at) { return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(at)); }
-FEEDLINE_AVX2 FEEDLINE_INLINE void put(__m256i bytes, uint8_t* at) { _mm256_storeu_si256(reinterpret_cast<__m256i*>(at), bytes); }
+FEEDLINE_AVX2 FEEDLINE_INLINE __m128i sixteen_at(const uint8_t* at) {
+  return _mm_loadu_si128(reinterpret_cast<const __m128i*>(at));
+}
+FEEDLINE_AVX2 FEEDLINE_INLINE __m256i thirty_two_at(const uint8_t* at) {
+  return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(at));
+}
+FEEDLINE_AVX2 FEEDLINE_INLINE void put(__m256i bytes, uint8_t* at) {
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(at), bytes);
+}
 
 // 32 integers as bytes, saturated.
 FEEDLINE_AVX2 FEEDLINE_INLINE __m256i narrowed(__m256i a, __m256i b, __m256i c, __m256i d) {
@@ -52,7 +58,8 @@ template <typename Map>
 FEEDLINE_AVX2 FEEDLINE_INLINE size_t map_bytes(const uint8_t* in, size_t count, uint8_t* out, Map map) {
   if (count < 32) return 0;
   put(map(thirty_two_at(in)), out);
-  for (size_t at = -reinterpret_cast<uintptr_t>(out) % 32; at + 32 <= count; at += 32) put(map(thirty_two_at(in + at)), out + at);
+  for (size_t at = -reinterpret_cast<uintptr_t>(out) % 32; at + 32 <= count; at += 32)
+    put(map(thirty_two_at(in + at)), out + at);
   put(map(thirty_two_at(in + count - 32)), out + count - 32);
   return count;
 }

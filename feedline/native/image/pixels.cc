@@ -111,21 +111,25 @@ FEEDLINE_AVX2 FEEDLINE_INLINE __m256i swapped_at(const uint8_t* at) {
   static constexpr uint8_t kThirds[36] = {255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0,
                                           255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0};
   const __m256i reds = thirty_two_at(kThirds + Phase), blues = thirty_two_at(kThirds + Phase + 1);
-  return _mm256_blendv_epi8(_mm256_blendv_epi8(thirty_two_at(at), thirty_two_at(at + 2), reds), thirty_two_at(at - 2), blues);
+  return _mm256_blendv_epi8(_mm256_blendv_epi8(thirty_two_at(at), thirty_two_at(at + 2), reds), thirty_two_at(at - 2),
+                            blues);
 }
 
 // RGB as BGR, or with `Mirrored` those bytes in reverse, which is the mirror image. Takes at least 34 pixels.
 template <bool Mirrored>
 FEEDLINE_AVX2 void swap_rgb_avx2(const uint8_t* in, size_t pixels, uint8_t* out) {
-  const __m256i reversed = _mm256_broadcastsi128_si256(_mm_setr_epi8(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0));
+  const __m256i reversed =
+      _mm256_broadcastsi128_si256(_mm_setr_epi8(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0));
   const auto thirty_two = [=](size_t x) FEEDLINE_AVX2 {
     const uint8_t* from = in + 3 * (Mirrored ? pixels - 32 - x : x);
     const __m256i parts[3] = {swapped_at<0>(from), swapped_at<2>(from + 32), swapped_at<1>(from + 64)};
 #pragma GCC unroll 3
     for (int i = 0; i < 3; ++i)
-      put(Mirrored ? _mm256_permute4x64_epi64(_mm256_shuffle_epi8(parts[2 - i], reversed), 0x4E) : parts[i], out + 3 * x + 32 * i);
+      put(Mirrored ? _mm256_permute4x64_epi64(_mm256_shuffle_epi8(parts[2 - i], reversed), 0x4E) : parts[i],
+          out + 3 * x + 32 * i);
   };
-  const size_t last = pixels - 33, aligned = (-reinterpret_cast<uintptr_t>(out) * 11 - 1) % 32 + 1;  // 3 * 11 is 1, modulo 32
+  const size_t last = pixels - 33,
+               aligned = (-reinterpret_cast<uintptr_t>(out) * 11 - 1) % 32 + 1;  // 3 * 11 is 1, modulo 32
   thirty_two(1);
   for (size_t x = aligned; x < last; x += 32) thirty_two(x);
   thirty_two(last);
@@ -162,7 +166,8 @@ void cut(const Pixels& source, Box box, Border border, const uint8_t* fill, uint
   std::vector<uint8_t> blank;
   if (border == kConstant && (end - start < box.width || box.top < 0 || box.top + box.height > source.height))
     blank.resize(row), fill_with(fill, channels, box.width, blank.data());
-  std::vector<std::pair<size_t, size_t>> copied;  // the offset of each other column, and of the source's that shows there
+  std::vector<std::pair<size_t, size_t>>
+      copied;  // the offset of each other column, and of the source's that shows there
   for (int x = start ? 0 : end; border != kConstant && x < box.width; x = x + 1 == start ? end : x + 1)
     copied.emplace_back(x * channels, bordered(box.left + x, source.width, border) * channels);
   for (int y = box.top; y < box.top + box.height; ++y, out += row) {
@@ -176,7 +181,9 @@ void cut(const Pixels& source, Box box, Border border, const uint8_t* fill, uint
     if (start < end) std::memcpy(out + start * channels, in + (box.left + start) * channels, (end - start) * channels);
     if (!blank.empty()) std::memcpy(out + end * channels, blank.data(), row - end * channels);
     for (const auto& [to, from] : copied)
-      channels == 3 ? std::memcpy(out + to, in + from, 3) : channels == 1 ? std::memcpy(out + to, in + from, 1) : std::memcpy(out + to, in + from, channels);
+      channels == 3   ? std::memcpy(out + to, in + from, 3)
+      : channels == 1 ? std::memcpy(out + to, in + from, 1)
+                      : std::memcpy(out + to, in + from, channels);
   }
 }
 
@@ -191,7 +198,8 @@ FEEDLINE_CLONES void mirror(const Pixels& source, uint8_t* out) {
   for (int y = 0; y < source.height; ++y, out += source.row()) {
 #ifdef FEEDLINE_X86
     if (simd && channels == 3 && width >= 34) {
-      for (size_t at = 0; y + 1 < source.height && at < source.row(); at += 64) __builtin_prefetch(source.at(y + 1) + at);
+      for (size_t at = 0; y + 1 < source.height && at < source.row(); at += 64)
+        __builtin_prefetch(source.at(y + 1) + at);
       swap_rgb_avx2<true>(source.at(y), width, out);
       continue;
     }
@@ -212,7 +220,8 @@ FEEDLINE_CLONES void to_planes(const uint8_t* source, size_t pixels, int channel
 void reorder(const uint8_t* in, Extent from, const std::vector<int>& order, uint8_t* out) {
   size_t x = 0;
 #ifdef FEEDLINE_X86
-  if (simd && from.channels == 3 && from.pixels() >= 34 && order == std::vector{2, 1, 0}) return swap_rgb_avx2<false>(in, from.pixels(), out);
+  if (simd && from.channels == 3 && from.pixels() >= 34 && order == std::vector{2, 1, 0})
+    return swap_rgb_avx2<false>(in, from.pixels(), out);
   if (simd) x = reorder_avx2(in, from, order, out);
 #endif
   for (out += x * order.size(); x < from.pixels(); ++x)

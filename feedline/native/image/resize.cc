@@ -67,18 +67,22 @@ FEEDLINE_AVX2 FEEDLINE_INLINE __m256i rounded(__m256i high, __m256i low) {
 class AcrossRgb {
  public:
   explicit AcrossRgb(const Taps& taps)
-      : taps_(taps), pairs_((*std::max_element(taps.count.begin(), taps.count.end()) + 1) / 2), sums_(16 * (taps.first.size() + 3)) {
+      : taps_(taps),
+        pairs_((*std::max_element(taps.count.begin(), taps.count.end()) + 1) / 2),
+        sums_(16 * (taps.first.size() + 3)) {
     std::fill_n(sums_.data() + 16 * taps.first.size(), 16 * 3, 0);
     weights_.resize(2 * taps.first.size() * pairs_);
-    for (size_t x = 0; x < taps.first.size(); ++x) split(&taps.weights[x * taps.most], 2 * pairs_, &weights_[2 * x * pairs_]);
+    for (size_t x = 0; x < taps.first.size(); ++x)
+      split(&taps.weights[x * taps.most], 2 * pairs_, &weights_[2 * x * pairs_]);
   }
 
   // How far past a row's last pixel it reads.
   size_t overrun() const { return 6 * pairs_ + 16; }
 
   void run(const uint8_t* const* rows, uint8_t* out, size_t to_stride) const {
-    constexpr std::array kUnrolled{&AcrossRgb::weigh<0>, &AcrossRgb::weigh<1>, &AcrossRgb::weigh<2>, &AcrossRgb::weigh<3>,
-                                   &AcrossRgb::weigh<4>, &AcrossRgb::weigh<5>, &AcrossRgb::weigh<6>};
+    constexpr std::array kUnrolled{&AcrossRgb::weigh<0>, &AcrossRgb::weigh<1>, &AcrossRgb::weigh<2>,
+                                   &AcrossRgb::weigh<3>, &AcrossRgb::weigh<4>, &AcrossRgb::weigh<5>,
+                                   &AcrossRgb::weigh<6>};
     (this->*kUnrolled[size_t(pairs_) < kUnrolled.size() ? pairs_ : 0])(rows);
     deal(out, to_stride);
   }
@@ -87,8 +91,10 @@ class AcrossRgb {
   template <int Pairs>
   FEEDLINE_AVX2 void weigh(const uint8_t* const* in) const {
     auto* sums = reinterpret_cast<__m256i*>(sums_.data());
-    const __m256i front = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
-    const __m256i back = _mm256_broadcastsi128_si256(_mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1));
+    const __m256i front =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, -1, 3, -1, 1, -1, 4, -1, 2, -1, 5, -1, -1, -1, -1, -1));
+    const __m256i back =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(6, -1, 9, -1, 7, -1, 10, -1, 8, -1, 11, -1, -1, -1, -1, -1));
     const uint8_t* const rows[kBand] = {in[0], in[1], in[2], in[3]};
     const int32_t* weights = weights_.data();
     const int pairs = Pairs ? Pairs : pairs_;
@@ -103,7 +109,8 @@ class AcrossRgb {
         for (int half = 0; half < 2; ++half, weights += 2) {
           if (k + half == pairs) break;
           const __m256i high = _mm256_set1_epi32(weights[0]), low = _mm256_set1_epi32(weights[1]);
-          const __m256i evens = _mm256_shuffle_epi8(even, half ? back : front), odds = _mm256_shuffle_epi8(odd, half ? back : front);
+          const __m256i evens = _mm256_shuffle_epi8(even, half ? back : front),
+                        odds = _mm256_shuffle_epi8(odd, half ? back : front);
           even_high = added(even_high, evens, high), even_low = added(even_low, evens, low);
           odd_high = added(odd_high, odds, high), odd_low = added(odd_low, odds, low);
         }
@@ -120,7 +127,8 @@ class AcrossRgb {
 
   // Deals the sums out to their rows, four outputs at a time.
   FEEDLINE_AVX2 void deal(uint8_t* out, size_t to_stride) const {
-    const __m256i tight = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
+    const __m256i tight =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
     const auto* sums = reinterpret_cast<const __m256i*>(sums_.data());
     for (const __m256i* end = sums + taps_.first.size(); sums < end; sums += 4, out += 12) {
       const __m256 a = __m256(_mm256_packus_epi16(sums[0], sums[1])), b = __m256(_mm256_packus_epi16(sums[2], sums[3]));
@@ -206,7 +214,8 @@ class Across {
       return rgb_->run(rows, out, to_stride);
     }
 #endif
-    for (int y = top; y < std::min(top + kBand, source.height); ++y, out += to_stride) across(source.at(y), taps_, source.channels, out);
+    for (int y = top; y < std::min(top + kBand, source.height); ++y, out += to_stride)
+      across(source.at(y), taps_, source.channels, out);
   }
 
  private:
@@ -320,8 +329,10 @@ void Resizer::run_down_first(const Pixels& source, uint8_t* out) const {
   std::vector<uint8_t> wide(kBand * stride), made(kBand * to_stride);
   for (size_t top = 0; top < rows_.first.size(); top += kBand) {
     const int rows = std::min<size_t>(kBand, rows_.first.size() - top);
-    for (int i = 0; i < rows; ++i) down_to(top + i, source.at(rows_.first[top + i]), source.stride, source.row(), &wide[i * stride]);
-    narrow.run({{rows, source.width, source.channels}, wide.data(), ptrdiff_t(stride), wide.data() + wide.size()}, 0, made.data(), to_stride);
+    for (int i = 0; i < rows; ++i)
+      down_to(top + i, source.at(rows_.first[top + i]), source.stride, source.row(), &wide[i * stride]);
+    narrow.run({{rows, source.width, source.channels}, wide.data(), ptrdiff_t(stride), wide.data() + wide.size()}, 0,
+               made.data(), to_stride);
     for (int i = 0; i < rows; ++i, out += count) std::memcpy(out, &made[i * to_stride], count);
   }
 }

@@ -10,8 +10,10 @@ namespace {
 void add_run(Taps& taps, int first, int count) { taps.first.push_back(first), taps.count.push_back(count); }
 
 // At an edge, a column takes the whole weight; a row keeps both weights for the same row.
-FEEDLINE_CLONES void fill_linear(Axis axis, double scale, int* __restrict firsts, int* __restrict counts, int32_t* __restrict weights) {
-  const int start = axis.start + (axis.mirrored ? axis.length - 1 : 0), step = axis.mirrored ? -1 : 1, last = axis.size - 1;
+FEEDLINE_CLONES void fill_linear(Axis axis, double scale, int* __restrict firsts, int* __restrict counts,
+                                 int32_t* __restrict weights) {
+  const int start = axis.start + (axis.mirrored ? axis.length - 1 : 0), step = axis.mirrored ? -1 : 1,
+            last = axis.size - 1;
   const int drops_fraction = !axis.is_vertical;
   const auto rounded = [](float share) { return int32_t(share * (1 << kPlainBits) + 12582912.f) - 12582912; };
   for (int i = 0; i < axis.length; ++i) {
@@ -102,7 +104,8 @@ Taps::Taps(Axis axis, Interpolation interpolation, bool shrinking) {
     else add_fractions(*this, axis, interpolation, shrinking, scale, at, heights.data());
   }
   low = *std::min_element(first.begin(), first.end());
-  high = std::transform_reduce(first.begin(), first.end(), count.begin(), 0, [](int a, int b) { return std::max(a, b); }, std::plus());
+  high = std::transform_reduce(
+      first.begin(), first.end(), count.begin(), 0, [](int a, int b) { return std::max(a, b); }, std::plus());
   for (int& position : first) position -= low;
   for (int32_t& position : positions) position -= low;
 }

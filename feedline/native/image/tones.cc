@@ -47,7 +47,9 @@ uint8_t clipped(double level) { return uint8_t(std::clamp(level, 0.0, 255.0)); }
 // These return how many values they did.
 FEEDLINE_AVX2 size_t solarize_avx2(const uint8_t* in, size_t count, uint8_t low, uint8_t high, uint8_t* out) {
   using Levels = uint8_t __attribute__((vector_size(32)));
-  return map_bytes(in, count, out, [=](__m256i bytes) FEEDLINE_AVX2 { return bytes ^ __m256i((Levels(bytes) >= low) & (Levels(bytes) <= high)); });
+  return map_bytes(in, count, out, [=](__m256i bytes) FEEDLINE_AVX2 {
+    return bytes ^ __m256i((Levels(bytes) >= low) & (Levels(bytes) <= high));
+  });
 }
 
 FEEDLINE_AVX2 size_t posterize_avx2(const uint8_t* in, size_t count, uint8_t mask, uint8_t* out) {
@@ -59,7 +61,8 @@ FEEDLINE_AVX2 size_t posterize_avx2(const uint8_t* in, size_t count, uint8_t mas
 FEEDLINE_AVX2 size_t look_up_avx2(const uint8_t* in, size_t count, const uint8_t* table, uint8_t* out) {
   __m256i pieces[16];
   for (int i = 0; i < 16; ++i)
-    pieces[i] = _mm256_broadcastsi128_si256(sixteen_at(table + 16 * i) ^ (i % 8 ? sixteen_at(table + 16 * i - 16) : __m128i{}));
+    pieces[i] =
+        _mm256_broadcastsi128_si256(sixteen_at(table + 16 * i) ^ (i % 8 ? sixteen_at(table + 16 * i - 16) : __m128i{}));
   return map_bytes(in, count, out, [&](__m256i dark) FEEDLINE_AVX2 {
     __m256i light = dark ^ _mm256_set1_epi8(-128), found{};
 #pragma GCC unroll 8

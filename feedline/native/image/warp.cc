@@ -110,11 +110,13 @@ using Naturals = uint32_t __attribute__((vector_size(32)));
 // Where eight pixels of the result lie in the source. A row's are all found before any is fetched: as one loop, the two
 // make a chain too long for the CPU to overlap.
 struct alignas(32) Eight {
-  Naturals offsets;        // of each first tap in the source's bytes; all ones unless its taps are inside, with a pixel to spare
+  // Of each first tap in the source's bytes. It is all ones unless all the taps are inside, with a pixel to spare.
+  Naturals offsets;
   Naturals tops, lefts;    // of each first tap. Whatever is negative, far outside or no number is beyond the image here
   __m256 downs, acrosses;  // how far each place is past a pixel
 
-  FEEDLINE_AVX2 FEEDLINE_INLINE void place(Naturals ys, Naturals xs, uint32_t last_top, uint32_t last_left, uint32_t row) {
+  FEEDLINE_AVX2 FEEDLINE_INLINE void place(Naturals ys, Naturals xs, uint32_t last_top, uint32_t last_left,
+                                           uint32_t row) {
     tops = ys, lefts = xs;
     offsets = (ys * row + xs * 3) | ~Naturals((ys <= last_top) & (xs <= last_left));
   }
@@ -122,10 +124,10 @@ struct alignas(32) Eight {
 
 template <int Taps>
 FEEDLINE_AVX2 FEEDLINE_INLINE Naturals first_taps(const __m256d* places, __m256& fractions) {
-  const auto whole = [=](int half) FEEDLINE_AVX2 { return _mm256_cvttpd_epi32(Taps == 1 ? places[half] + 0.5 : places[half]); };
-  const auto rest = [=](int half) FEEDLINE_AVX2 { return _mm256_cvtpd_ps(places[half] - _mm256_floor_pd(places[half])); };
-  if constexpr (Taps > 1) fractions = _mm256_set_m128(rest(1), rest(0));
-  return Naturals(_mm256_set_m128i(whole(1), whole(0))) - (kMargin + (Taps - 1) / 2);
+  const auto whole = [](__m256d place) FEEDLINE_AVX2 { return _mm256_cvttpd_epi32(Taps == 1 ? place + 0.5 : place); };
+  const auto rest = [](__m256d place) FEEDLINE_AVX2 { return _mm256_cvtpd_ps(place - _mm256_floor_pd(place)); };
+  if constexpr (Taps > 1) fractions = _mm256_set_m128(rest(places[1]), rest(places[0]));
+  return Naturals(_mm256_set_m128i(whole(places[1]), whole(places[0]))) - (kMargin + (Taps - 1) / 2);
 }
 
 template <int Taps, bool Affine>
@@ -150,12 +152,14 @@ FEEDLINE_AVX2 void locate_eights(const double* m, int y, Extent from, Eight* eig
   }
 }
 
-// The nearest pixels of an affine warp in fixed point, which is several times as fast. Places are off by up to one unit,
-// so a row is left to `locate_eights` if any of them is that close to the edge of a pixel.
+// The nearest pixels of an affine warp in fixed point, which is several times as fast. Places are off by up to one
+// unit, so a row is left to `locate_eights` if any of them is that close to the edge of a pixel.
 class FixedPlaces {
  public:
   FixedPlaces(const double* m, Extent from, Extent to, size_t count) : m_(m), from_(from) {
-    const auto fits = [&](const double* line) { return std::abs(line[0]) * 8 * count + std::abs(line[1]) * to.height + std::abs(line[2]) < 32000; };
+    const auto fits = [&](const double* line) {
+      return std::abs(line[0]) * 8 * count + std::abs(line[1]) * to.height + std::abs(line[2]) < 32000;
+    };
     if (m[6] != 0 || m[7] != 0 || m[8] != 1 || !fits(m) || !fits(m + 3)) return;
     steps_.resize(16 * count);
     for (size_t x = 0; x < 8 * count; ++x) steps_[x] = fixed(m[0] * x), steps_[8 * count + x] = fixed(m[3] * x);
@@ -193,7 +197,8 @@ struct Pair {
 FEEDLINE_AVX2 FEEDLINE_INLINE Pair pair_at(const uint8_t* in, const uint32_t* offsets) {
   const auto one = [=](int x) FEEDLINE_AVX2 { return _mm256_broadcastq_epi64(_mm_loadu_si64(in + offsets[x])); };
   const auto four = [=](int x) FEEDLINE_AVX2 {
-    return __m256(_mm256_blend_epi32(_mm256_blend_epi32(one(x), one(x + 1), 12), _mm256_blend_epi32(one(x + 4), one(x + 5), 192), 240));
+    return __m256(_mm256_blend_epi32(_mm256_blend_epi32(one(x), one(x + 1), 12),
+                                     _mm256_blend_epi32(one(x + 4), one(x + 5), 192), 240));
   };
   const __m256 a = four(0), b = four(2);
   return {__m256i(_mm256_shuffle_ps(a, b, 0x88)), __m256i(_mm256_shuffle_ps(a, b, 0xDD))};
@@ -201,7 +206,8 @@ FEEDLINE_AVX2 FEEDLINE_INLINE Pair pair_at(const uint8_t* in, const uint32_t* of
 
 // The pixels whose taps lie at `offsets`, in rows that are `stride` apart: four in each half of the result.
 template <int Taps>
-FEEDLINE_AVX2 FEEDLINE_INLINE __m256i mixed(const Eight& eight, const uint8_t* in, size_t stride, const uint32_t* offsets) {
+FEEDLINE_AVX2 FEEDLINE_INLINE __m256i mixed(const Eight& eight, const uint8_t* in, size_t stride,
+                                            const uint32_t* offsets) {
   __m256 down[Taps], across[Taps], sums[3];
   weigh_fraction<Taps>(eight.downs, down), weigh_fraction<Taps>(eight.acrosses, across);
 #pragma GCC unroll 4
@@ -212,8 +218,11 @@ FEEDLINE_AVX2 FEEDLINE_INLINE __m256i mixed(const Eight& eight, const uint8_t* i
       const Pair pair = pair_at(in + j * stride + 3 * i, offsets);
 #pragma GCC unroll 6
       for (int byte = 0; byte < 6; ++byte) {
-        const __m256i pick = __m256i(Naturals{0, 4, 8, 12, 0, 4, 8, 12} + (0x80808000 + byte % 4)), word = byte < 4 ? pair.front : pair.back;
-        const __m256i level = byte == 3 ? _mm256_srli_epi32(word, 24) : byte % 4 ? _mm256_shuffle_epi8(word, pick) : word & _mm256_set1_epi32(255);
+        const __m256i pick = __m256i(Naturals{0, 4, 8, 12, 0, 4, 8, 12} + (0x80808000 + byte % 4)),
+                      word = byte < 4 ? pair.front : pair.back;
+        const __m256i level = byte == 3  ? _mm256_srli_epi32(word, 24)
+                              : byte % 4 ? _mm256_shuffle_epi8(word, pick)
+                                         : word & _mm256_set1_epi32(255);
         const __m256 term = _mm256_cvtepi32_ps(level) * across[i + byte / 3];
         lines[byte % 3] = i || byte >= 3 ? lines[byte % 3] + term : term;
       }
@@ -222,18 +231,23 @@ FEEDLINE_AVX2 FEEDLINE_INLINE __m256i mixed(const Eight& eight, const uint8_t* i
     for (int c = 0; c < 3; ++c) sums[c] = j ? sums[c] + lines[c] * down[j] : lines[c] * down[j];
   }
   const __m256i blue = _mm256_cvtps_epi32(sums[2]);
-  const __m256i planes = _mm256_packus_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(sums[0]), _mm256_cvtps_epi32(sums[1])), _mm256_packs_epi32(blue, blue));
-  return _mm256_shuffle_epi8(planes, _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 1, 5, 9, 2, 6, 10, 3, 7, 11, -1, -1, -1, -1)));
+  const __m256i planes = _mm256_packus_epi16(
+      _mm256_packs_epi32(_mm256_cvtps_epi32(sums[0]), _mm256_cvtps_epi32(sums[1])), _mm256_packs_epi32(blue, blue));
+  return _mm256_shuffle_epi8(
+      planes, _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 1, 5, 9, 2, 6, 10, 3, 7, 11, -1, -1, -1, -1)));
 }
 
 // Writes eight pixels, and up to four bytes more.
 template <int Taps>
-FEEDLINE_AVX2 FEEDLINE_INLINE void write_eight(const Eight& eight, const uint8_t* in, size_t stride, const uint32_t* offsets, uint8_t* out) {
+FEEDLINE_AVX2 FEEDLINE_INLINE void write_eight(const Eight& eight, const uint8_t* in, size_t stride,
+                                               const uint32_t* offsets, uint8_t* out) {
   __m256i pixels;
   if constexpr (Taps == 1) {
     const auto one = [=](int x) FEEDLINE_AVX2 { return _mm256_broadcastd_epi32(_mm_loadu_si32(in + offsets[x])); };
-    const __m256i low = _mm256_blend_epi32(_mm256_blend_epi32(one(0), one(1), 2), _mm256_blend_epi32(one(2), one(3), 8), 12);
-    const __m256i high = _mm256_blend_epi32(_mm256_blend_epi32(one(4), one(5), 32), _mm256_blend_epi32(one(6), one(7), 128), 192);
+    const __m256i low =
+        _mm256_blend_epi32(_mm256_blend_epi32(one(0), one(1), 2), _mm256_blend_epi32(one(2), one(3), 8), 12);
+    const __m256i high =
+        _mm256_blend_epi32(_mm256_blend_epi32(one(4), one(5), 32), _mm256_blend_epi32(one(6), one(7), 128), 192);
     const __m256i tight = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, -1, -1, -1, -1));
     pixels = _mm256_shuffle_epi8(_mm256_blend_epi32(low, high, 240), tight);
   } else {
@@ -244,8 +258,10 @@ FEEDLINE_AVX2 FEEDLINE_INLINE void write_eight(const Eight& eight, const uint8_t
 
 // The same for pixels at the image's edge or beyond it, by way of a copy of their taps. `blank` is eight of the fill.
 template <int Taps>
-FEEDLINE_AVX2 FEEDLINE_INLINE void write_outer(const Eight& eight, const uint8_t* in, Extent from, const uint8_t* blank, uint8_t* out) {
-  const auto touching = (eight.tops + (Taps - 1) < uint32_t(from.height + Taps - 1)) & (eight.lefts + (Taps - 1) < uint32_t(from.width + Taps - 1));
+FEEDLINE_AVX2 FEEDLINE_INLINE void write_outer(const Eight& eight, const uint8_t* in, Extent from, const uint8_t* blank,
+                                               uint8_t* out) {
+  const auto touching = (eight.tops + (Taps - 1) < uint32_t(from.height + Taps - 1)) &
+                        (eight.lefts + (Taps - 1) < uint32_t(from.width + Taps - 1));
   const int touched = _mm256_movemask_ps(__m256(touching));
   if (!touched) return void(std::memcpy(out, blank, 24));
   uint8_t taps[Taps][8 * 3 * Taps + 2] = {};

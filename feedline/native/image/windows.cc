@@ -30,11 +30,13 @@ Windows::Windows(Extent source, const Taps& columns)
         for (int c = 0; c < channels; ++c) run.picks[at++] = start + c;
         continue;
       }
-      const int a = weights[2 * x], b = weights[2 * x + 1], a_high = std::min(a >> 4, 127), b_high = std::min(b >> 4, 127);
+      const int a = weights[2 * x], b = weights[2 * x + 1], a_high = std::min(a >> 4, 127),
+                b_high = std::min(b >> 4, 127);
       const uint16_t highs = a_high | b_high << 8, lows = (a - 16 * a_high) | (b - 16 * b_high) << 8;
       uint16_t picks = start | (start + (count[x] - 1) * channels) << 8;
       for (int c = 0; c < channels; ++c, at += 2, picks += 0x101)
-        std::memcpy(run.picks + at, &picks, 2), std::memcpy(run.high + at, &highs, 2), std::memcpy(run.low + at, &lows, 2);
+        std::memcpy(run.picks + at, &picks, 2), std::memcpy(run.high + at, &highs, 2),
+            std::memcpy(run.low + at, &lows, 2);
     }
   }
 }
@@ -45,7 +47,8 @@ size_t Windows::pick(const uint8_t* in, const uint8_t* next, uint8_t* out) const
   for (size_t at = 0; at < row_; at += 64) __builtin_prefetch(next + at);
 #pragma GCC unroll 4
   for (; run < end; ++run)
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + run->to), _mm_shuffle_epi8(sixteen_at(in + run->from), sixteen_at(run->picks)));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + run->to),
+                     _mm_shuffle_epi8(sixteen_at(in + run->from), sixteen_at(run->picks)));
   return (end < last ? end->to : count_) / channels_;
 }
 
@@ -54,15 +57,19 @@ void Windows::widen(const uint8_t* const* in, const uint8_t* const* next, int16_
   size_t turn = 0;
   for (const Run& run : runs_) {
     const __m256i picks = _mm256_broadcastsi128_si256(sixteen_at(run.picks));
-    const __m256i high = _mm256_broadcastsi128_si256(sixteen_at(run.high)), low = _mm256_broadcastsi128_si256(sixteen_at(run.low));
+    const __m256i high = _mm256_broadcastsi128_si256(sixteen_at(run.high)),
+                  low = _mm256_broadcastsi128_si256(sixteen_at(run.low));
     const size_t from = run.from;
     int16_t* to = out + run.to;
     __builtin_prefetch(next[turn++ % kRows] + from);
 #pragma GCC unroll 2
     for (int row = 0; row < kRows; row += 2) {
-      const __m256i taps = _mm256_shuffle_epi8(_mm256_set_m128i(sixteen_at(rows[row + 1] + from), sixteen_at(rows[row] + from)), picks);
-      const __m256i sums = _mm256_add_epi16(_mm256_maddubs_epi16(taps, high), _mm256_srli_epi16(_mm256_maddubs_epi16(taps, low), 4));
-      _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(to + (row + 1) * to_stride), reinterpret_cast<__m128i*>(to + row * to_stride), sums);
+      const __m256i taps =
+          _mm256_shuffle_epi8(_mm256_set_m128i(sixteen_at(rows[row + 1] + from), sixteen_at(rows[row] + from)), picks);
+      const __m256i sums =
+          _mm256_add_epi16(_mm256_maddubs_epi16(taps, high), _mm256_srli_epi16(_mm256_maddubs_epi16(taps, low), 4));
+      _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(to + (row + 1) * to_stride),
+                           reinterpret_cast<__m128i*>(to + row * to_stride), sums);
     }
   }
 }

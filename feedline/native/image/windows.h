@@ -17,7 +17,9 @@ class Windows {
   static constexpr int kBytes = 16;
   static constexpr int kRows = 4;  // that `widen` takes at once
 
-  static bool suit(Extent source) { return simd && source.channels <= 8 && source.row() >= kBytes && source.row() < 1 << 30; }
+  static bool suit(Extent source) {
+    return simd && source.channels <= 8 && source.row() >= kBytes && source.row() < 1 << 30;
+  }
 
   // The taps have either no weights, for `pick`, or those of `kLinear`, for `widen`.
   Windows(Extent source, const Taps& columns);

@@ -21,7 +21,8 @@ PyObject* derive(PyObject*, PyObject* const* numbers, Py_ssize_t count) {
   return PyLong_FromUnsignedLongLong(key);
 }
 
-PyMethodDef plain_functions[] = {{"derive", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(derive)), METH_FASTCALL, nullptr}, {}};
+PyMethodDef plain_functions[] = {
+    {"derive", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(derive)), METH_FASTCALL, nullptr}, {}};
 
 }  // namespace
 

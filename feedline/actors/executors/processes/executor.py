@@ -14,7 +14,7 @@ import psutil
 
 from feedline.actors.executors.base import Listener
 from feedline.actors.executors.processes import fork_server
-from feedline.actors.executors.processes.channel import ARENA, Channel, socket_pair
+from feedline.actors.executors.processes.channel import ARENA, WORKSPACE, Channel, socket_pair
 from feedline.actors.executors.processes.fork_server import Starter
 from feedline.actors.executors.processes.worker import Request, Shipment
 from feedline.actors.executors.surroundings import Surroundings
@@ -45,7 +45,7 @@ class ProcessReplica(Replica):
         # The futures that await each kind of answer, in order. Only the sending thread adds to them.
         self._results, self._probes = collections.deque([self.started]), collections.deque[Future[Any]]()
         mine, theirs = socket_pair()
-        arena = SharedFile.create(2 * ARENA)
+        arena = SharedFile.create(2 * ARENA + WORKSPACE)
         self._channel = Channel(mine, arena, 0)
 
         def start() -> None:

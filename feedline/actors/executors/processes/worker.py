@@ -17,6 +17,7 @@ from feedline.actors.executors.processes.channel import Channel, copied
 from feedline.actors.executors.surroundings import Surroundings
 from feedline.actors.job import Job, Report
 from feedline.actors.runner import Runner
+from feedline.blocks import memory
 from feedline.blocks.block import Block
 from feedline.blocks.packed import Packed, unpacked
 from feedline.blocks.shared import SharedFile
@@ -64,6 +65,9 @@ def load_shipment(number: int, files: Sequence[SharedFile]) -> Shipment:
 class _Worker:
     def __init__(self, channel: Channel, shipment: Shipment) -> None:
         self._channel = channel
+        # Code from outside might fork, and its child would then share arrays that it takes for its own.
+        if not any(node.op.user_code or node.op.third_party for node in shipment.nodes):
+            memory.shared_room = channel.room
         self._actor = OpActor(Runner(shipment.nodes, shipment.seed, shipment.settings, own_process=True), copied)
         self._ends_tidily = any(node.op.holds_resources or node.op.user_code for node in shipment.nodes)
         self._grace = CLOSING if any(node.op.builds for node in shipment.nodes) else _LAST_ROW
