@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline.blocks import memory
 from feedline.blocks.plain import Plain
 
 
@@ -187,7 +188,9 @@ def shown(value: Any, copy: bool = True) -> Any:
     if not value.ndim and type(one := value.item()) is str and not one.endswith("\0"):  # the usual case, made quick
         return np.array(one).view(Tensor)
     nul: Any = b"\0" if kind(value) == "bytes" else "\0"
-    array = np.array(value.tolist(), dtype=type(nul)).reshape(value.shape)
+    longest = max(map(len, value.flat), default=0)
+    array = memory.empty(value.shape, (type(nul), max(1, longest)))
+    array[...] = value
     if not any(item.endswith(nul) for item in value.flat):
         return array if array.ndim else array.view(Tensor)
     exact = array.view(ExactText)

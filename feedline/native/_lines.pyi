@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 class _Scanner:
@@ -19,3 +21,7 @@ class RowScanner(_Scanner):
 
 class ItemScanner(_Scanner):
     closed: bool
+
+def flat_values(
+    rows: tuple[bytes, ...], kinds: list[tuple[bytes, str]], has_others: bool
+) -> list[list[Any]] | None: ...

@@ -12,7 +12,7 @@ from sources_support import column, write
 from support import rows
 
 import feedline as ds
-from feedline.native._lines import RowScanner
+from feedline.native._lines import RowScanner, flat_values
 from feedline.ops.formats import lines, row_finder
 
 
@@ -255,8 +255,43 @@ def test_numbers_as_pandas_and_r_write_them_around_gaps(read):
     "value", ["-0", "1e400", "0.1e-320", str(2**70), "-Infinity", '"\\ud800\\u0000"', '"é"', "true"]
 )
 def test_flat_rows_have_the_values_that_pythons_parser_gives(read, value):
-    """Arrow parses such rows where it can."""
+    """The native parser takes such rows where it can."""
     usual = value if value[0] in '"t' else "0.5"
     want = json.loads(value)
     found = read(ds.JsonLinesDataset, f'{{"a": {usual}, "b": [1]}}\n{{"a": {value}}}', columns_list=["a"])[1]["a"]
     assert repr(found) == repr(float(want) if usual == "0.5" else want)
+
+
+KINDS = {"s": "str", "é": "int", "x": "float", "b": "bool"}
+SCALARS = [st.text(), st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False, allow_infinity=False), st.booleans()]
+ANY_JSON = st.recursive(
+    st.one_of(st.none(), *SCALARS), lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=6
+)
+
+
+def natively(row, has_others=True):
+    found = flat_values((row,), [(name.encode(), kind) for name, kind in KINDS.items()], has_others)
+    return found and [value for (value,) in found]
+
+
+@given(st.tuples(*SCALARS), ANY_JSON, st.booleans(), st.sampled_from([None, 1]), st.randoms(use_true_random=True))
+def test_the_native_json_parser_agrees_with_pythons(wanted, other, ascii, indent, rng):
+    items = [*zip(KINDS, wanted), ("other", other)]
+    row = json.dumps(dict(rng.sample(items, len(items))), ensure_ascii=ascii, indent=indent).encode()
+    assert repr(natively(row)) == repr(list(wanted))
+    assert natively(row, has_others=False) is None
+    for _ in range(200):  # a damaged row is either left to Python, or read as Python reads it
+        at = rng.randrange(len(row))
+        damaged = row[:at] + bytes(rng.choices(b'"\\,:{}[] \t\0ud80e+-.\xc3\xa9', k=rng.randrange(3))) + row[at + 1 :]
+        if (found := natively(damaged)) is not None:
+            record = json.loads(damaged.decode())
+            assert repr(found) == repr([record["s"], record["é"], float(record["x"]), record["b"]])
+
+
+@pytest.mark.parametrize(
+    "rest", ['"s": "again"', f'"o": {"[" * 100_000}', f'"o": {"1" * 5000}', '"o": NaN', '"o": 1} {"s": ""'], ids=len
+)
+def test_the_native_json_parser_leaves_odd_rows_to_python(rest):
+    row = '{"s": "", "é": 1, "x": 2, "b": true, %s}'
+    assert natively((row % '"o": 1').encode()) == ["", 1, 2.0, True]
+    assert natively((row % rest).encode()) is None

@@ -1,8 +1,13 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <charconv>
+#include <map>
 
 #include "items.h"
 #include "lines.h"
+#include "objects.h"
 
 namespace py = pybind11;
 using namespace feedline;
@@ -47,6 +52,51 @@ RowScanner row_scanner(int64_t separator, bool skip_blank, const std::string& qu
   return RowScanner(separator, skip_blank, quoting == "none" ? RowScanner::kNone : otherwise);
 }
 
+// Empty for text that is not UTF-8, and for an integer beyond 64 bits.
+py::object as_python(std::string_view text, FlatObjects::Kind kind) {
+  if (kind == FlatObjects::kBool) return py::bool_(text == "true");
+  if (kind == FlatObjects::kInt) {
+    int64_t number = 0;
+    if (std::from_chars(text.data(), text.data() + text.size(), number).ec != std::errc()) return {};
+    return py::int_(number);
+  }
+  if (kind == FlatObjects::kFloat)  // to Python, "-0" is the integer 0
+    return py::float_(text == "-0" ? 0.0 : PyOS_string_to_double(std::string(text).c_str(), nullptr, nullptr));
+  PyObject* const decoded = PyUnicode_DecodeUTF8(text.data(), text.size(), nullptr);
+  if (!decoded) PyErr_Clear();
+  return py::reinterpret_steal<py::object>(decoded);
+}
+
+// `rows` is a tuple, so that its items outlive the call.
+py::object flat_values(const py::tuple& rows, const std::vector<std::pair<py::bytes, std::string>>& kinds,
+                       bool has_others) {
+  static const std::map<std::string, FlatObjects::Kind> kKinds = {
+      {"bool", FlatObjects::kBool}, {"int", FlatObjects::kInt}, {"float", FlatObjects::kFloat},
+      {"str", FlatObjects::kString}};
+  std::vector<FlatObjects::Key> keys;
+  for (const auto& [name, kind] : kinds) keys.push_back({name, kKinds.at(kind)});
+  std::vector<std::string_view> views;
+  for (py::handle row : rows) views.push_back(row.cast<py::bytes>());
+  FlatObjects objects(keys, has_others);
+  bool parsed;
+  {
+    py::gil_scoped_release unlocked;
+    parsed = objects.parse(views);
+  }
+  if (!parsed || !as_python(objects.other_strings(), FlatObjects::kString)) return py::none();
+  py::list columns;
+  for (size_t key = 0; key < keys.size(); ++key) {
+    py::list column;
+    for (size_t at = key; at < objects.values().size(); at += keys.size()) {
+      const py::object value = as_python(objects.values()[at], keys[key].kind);
+      if (!value) return py::none();
+      column.append(value);
+    }
+    columns.append(column);
+  }
+  return std::move(columns);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_lines, m) {
@@ -56,4 +106,5 @@ PYBIND11_MODULE(_lines, m) {
       .def_property_readonly("has_quotes", &RowScanner::has_quotes)
       .def_property_readonly("hollow_rows", &RowScanner::hollow_rows);
   scanner_class<ItemScanner>(m, "ItemScanner").def(py::init<>()).def_property_readonly("closed", &ItemScanner::closed);
+  m.def("flat_values", flat_values, py::arg("rows"), py::arg("kinds"), py::arg("has_others"));
 }

@@ -13,6 +13,7 @@ import numpy as np
 from feedline.blocks import plain, values
 from feedline.blocks.columns import Column
 from feedline.blocks.plain import Plain
+from feedline.native._lines import flat_values
 from feedline.ops.formats.lines import MOST_COLUMNS, Lines
 from feedline.ops.formats.record_source import ROW, PythonColumns, require_known
 from feedline.ops.formats.row_finder import Syntax
@@ -236,13 +237,16 @@ class JsonLines(Lines):
             raise ValueError(f'"{name}" is nested too deeply.') from None
 
     def parse_utf8(self, rows: list[bytes]) -> Sequence[Column] | None:
-        if not self.flat:
+        """Objects whose wanted values are all scalars are parsed without the GIL, and several times as fast."""
+        kinds = [(name.encode(errors="surrogatepass"), kind) for name, kind in self.flat.items()]
+        if not kinds or (found := flat_values(tuple(rows), kinds, bool(self.given))) is None:
             return None
-        from feedline.ops.formats.flat_json import flat_columns  # it loads pyarrow
-
-        if (found := flat_columns(rows, self.flat, bool(self.given))) is None:
-            return None
-        return [list(map(Plain, one.tolist())) if self._is_python(name) else one for name, one in zip(self.flat, found)]
+        return [
+            list(map(Plain, items))
+            if self._is_python(name)
+            else np.array(items, object if kind == "str" else _KINDS[kind])
+            for (name, kind), items in zip(self.flat.items(), found)
+        ]
 
     def parse_from(self, lines: list[str], files: np.ndarray) -> Sequence[Column]:
         records = [_record(line) for line in lines]

@@ -128,7 +128,7 @@ class ParquetOutput(Output):
 def _write(path: str, form: dict[str, Any], row_groups: Iterable[list[pa.Array]]) -> None:
     fields = [forms.field_of(name, inner) for name, inner in form.items()]
     schema = pa.schema(fields, {forms.KEY: PARQUET_VERSION})
-    options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    options: dict[str, Any] = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     options |= {"write_batch_size": 1 << 16}  # values at a time; the default of 1,024 costs long lists a sixth more
     codecs = dict(pair for field in fields for pair in _codecs(field.type, field.name))
     with pq.ParquetWriter(path, schema, compression=codecs, **options) as writer:
