@@ -19,7 +19,9 @@ def main(argv: list[str] | None = None) -> int:
     try:
         return arguments.run(arguments) or 0
     except (OSError, ValueError, RuntimeError) as error:
-        print(f"feedline: {error}", file=sys.stderr)
+        print(f"feedline: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as interrupt:
+        for note in getattr(interrupt, "__notes__", ()):
+            print(note, file=sys.stderr)
         return 130

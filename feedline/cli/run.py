@@ -21,11 +21,14 @@ def add(commands: Any) -> None:
     parser.add_argument("--file-size", type=positive, help="with --save: end each file after this many bytes")
     parser.add_argument("--overwrite", action="store_true", help="with --save: replace files that exist")
     parser.add_argument("--resume", action="store_true", help="with --save: carry on from where it was stopped")
+    parser.add_argument(
+        "--force", action="store_true", help="with --save: resume, even if input files have been written again"
+    )
     parser.set_defaults(run=run)
 
 
 def _save_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = "num_files", "rows_per_file", "file_size", "overwrite", "resume"
+    names = "num_files", "rows_per_file", "file_size", "overwrite", "resume", "force"
     return {name: value for name in names if (value := getattr(arguments, name))}
 
 
@@ -33,7 +36,10 @@ def _save(dataset: feedline.Dataset, arguments: argparse.Namespace) -> None:
     kind: Any = TYPE_OF_ENDING.get(split_ending(arguments.save.partition("?")[0])[1].lower(), "mindrecord")
     began = time.perf_counter()
     rows = dataset.take(arguments.steps) if arguments.steps else dataset
-    paths = rows.save(arguments.save, file_type=kind, **_save_options(arguments))
+    options = _save_options(arguments)
+    if options.pop("force", False):
+        options["resume"] = "force"
+    paths = rows.save(arguments.save, file_type=kind, **options)
     print(f"Saved in {time.perf_counter() - began:.1f} s:", *paths, sep="\n")
 
 

@@ -12,6 +12,7 @@ import shutil
 from collections.abc import Sequence
 from typing import Any, BinaryIO, NamedTuple, Self
 
+from feedline.common.hashing import digest_of
 from feedline.storage.paths import Location
 from feedline.storage.requests import concurrently
 
@@ -148,16 +149,15 @@ class Staging:
 
     @classmethod
     def create(cls, target: Location) -> Self:
-        staging = cls(target, target.parent / f"{_prefix(target)}{secrets.token_hex(4)}")
-        if not target.store:
-            os.makedirs(staging.files.path)
-            os.makedirs(staging.scratch.path)
+        staging = cls(target, hidden_beside(target, f"writing-{secrets.token_hex(4)}"))
+        for folder in (staging.files, staging.scratch):
+            folder.client.make_folder(folder.path) if folder.store else os.makedirs(folder.path)
         return staging
 
     @classmethod
     def left_behind(cls, target: Location) -> list[Self]:
         """Those of earlier saves that did not finish."""
-        pattern = re.compile(re.escape(_prefix(target)) + "[0-9a-f]{8}")
+        pattern = re.compile(re.escape(hidden_beside(target, "writing-").name) + "[0-9a-f]{8}")
         return [
             cls(target, target.parent / name) for name in sorted(sizes_in(target.parent)) if pattern.fullmatch(name)
         ]
@@ -218,5 +218,9 @@ class Staging:
                 _delete_folder(folder)
 
 
-def _prefix(target: Location) -> str:
-    return f".{target.name[:100]}.writing-"
+def hidden_beside(target: Location, ending: str) -> Location:
+    """For "out/a" and "lock", "out/.a.lock". A name that would grow too long for a disk is cut, and gets a hash."""
+    name = (
+        target.name if len(os.fsencode(target.name)) <= 200 else f"{target.name[:40]}-{digest_of([target.name])[:16]}"
+    )
+    return target.parent / f".{name}.{ending}"

@@ -1,8 +1,10 @@
 """`feedline run`, `serve` and `preview`."""
 
 import io
+import os
 import re
 import sys
+from pathlib import Path
 
 import pyarrow.parquet
 import pytest
@@ -10,6 +12,7 @@ from PIL import Image
 from support import firsts, numbers, run_script, streamed
 
 import feedline as ds
+from feedline.api.saving import journal
 from feedline.cli import main
 from feedline.common import progress
 
@@ -52,6 +55,22 @@ def test_run_saves_in_the_format_of_the_ending_with_the_seed_given(command):
     assert pyarrow.parquet.read_table("rows.parquet")["x"].to_pylist() == [0, 1, 0]
     assert command("run", numbers(4), "--save", "mind", "--num-files", "2")[1].endswith("mind1\n")
     assert firsts(ds.MindDataset("mind0", shuffle=False)) == [0, 1, 2, 3]
+
+
+def test_run_says_where_a_stopped_save_is_and_can_force_it(command, monkeypatch):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    Path("a.txt").write_text("row\n" * 50)
+    lines, save = ds.TextFileDataset("a.txt"), ("--save", "rows.parquet")
+    with monkeypatch.context() as patch:
+        patch.setattr(journal.Journal, "is_due", property(interrupt))
+        status, printed = command("run", lines, *save, "--resume")
+    assert status == 130 and "the work so far is in" in printed
+    os.utime("a.txt", (1, 1))
+    assert command("run", lines, *save, "--resume")[0] == 1
+    assert command("run", lines, *save, "--force")[0] == 0
+    assert pyarrow.parquet.read_table("rows.parquet")["text"].to_pylist() == ["row"] * 50
 
 
 def test_preview_writes_a_sheet(command, photos):

@@ -19,7 +19,7 @@ from support import check_contract, digests, numbers, rows, streamed, use
 
 import feedline as ds
 from feedline import vision
-from feedline.api.saving import journal
+from feedline.api.saving import journal, writers
 from feedline.common import progress
 from feedline.ops.formats import line_windows, parquet
 from feedline.storage import staging
@@ -144,7 +144,7 @@ def test_an_interrupted_save_leaves_no_file(tmp_path, stop):
     """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.stderr.endswith("KeyboardInterrupt\n") if stop == signal.SIGINT else done.returncode == -stop
-    assert [name[:11] for name in names_in(tmp_path)] == [".a.writing-"] * (stop == signal.SIGKILL)
+    assert [name[:11] for name in names_in(tmp_path)] == [".a.lock", ".a.writing-"] * (stop == signal.SIGKILL)
 
 
 @pytest.mark.parametrize(
@@ -208,6 +208,34 @@ def test_finished_files_take_the_place_of_their_parts(tmp_path, monkeypatch):
     ds.GeneratorDataset(source, ["x"]).save(tmp_path / "a", file_type="tfrecord", rows_per_file=20)
     given, part_bytes = seen
     assert part_bytes < (given - 40) * 10_000
+
+
+def test_rows_wait_for_slow_writers(tmp_path, monkeypatch):
+    def only_if_awaited(self, wait):
+        waiting.append(self.unfinished)
+        return finished(self, wait) if wait else ()
+
+    finished, waiting = writers.Writers.finished, []
+    monkeypatch.setattr(writers.Writers, "finished", only_if_awaited)
+    ds.config.set_executor("inline")
+    ds.config.set_num_parallel_workers(2)
+    ds.config.set_memory_budget(4000)  # so that a block has the rows of about one file
+    files = numbers(1200).save(tmp_path / "a", file_type="tfrecord", rows_per_file=20)
+    assert len(files) == 60
+    assert max(waiting) <= 2 * os.cpu_count() + 4
+
+
+def test_a_file_system_with_real_folders(tmp_path):
+    pytest.importorskip("fsspec")
+    numbers(9).save(f"local://{tmp_path}/new/a", 2, "parquet")
+    assert pq.read_table(tmp_path / "new")["x"].to_pylist() == list(range(9))
+    assert len(names_in(tmp_path / "new")) == 2
+
+
+def test_a_name_as_long_as_a_disk_allows(tmp_path):
+    for _ in range(2):
+        numbers(3).save(tmp_path / ("語" * 82), file_type="parquet", overwrite=True)
+    assert names_in(tmp_path) == ["語" * 82]
 
 
 @every_format

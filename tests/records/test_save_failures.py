@@ -12,10 +12,26 @@ from save_support import fail_each_request, file_of
 from support import numbers
 
 import feedline as ds
+from feedline.api.saving import writers
+from feedline.storage import staging
 
 
 def test_no_failed_request_loses_the_old_and_the_new_files(s3_server):  # noqa: F811
     fail_each_request(s3_server, "refused", lasting=False, files=2, old_files=2)
+
+
+def test_a_finished_file_that_is_deleted_meanwhile_is_missed(tmp_path, monkeypatch):
+    def deliver_and_lose(local, place):
+        staging.deliver(local, place)
+        if place.name.startswith("a-00001"):
+            os.remove(place.path)
+
+    ds.config.set_executor("inline")
+    old = numbers(2).save(tmp_path / "a", 2, "tfrecord")
+    monkeypatch.setattr(writers, "deliver", deliver_and_lose)
+    with pytest.raises(OSError, match="a-00001-of-00002 has been deleted"):
+        numbers(4).save(tmp_path / "a", 2, "tfrecord", overwrite=True)
+    assert [Path(file).read_bytes() for file in old] == [file_of([0]), file_of([1])]
 
 
 @pytest.mark.parametrize("has_old", [False, True])

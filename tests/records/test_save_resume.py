@@ -8,16 +8,19 @@ import signal
 import subprocess
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from records_support import DATA
-from support import firsts, numbers, script_environment, streamed, write_photos
+from support import eventually, firsts, numbers, script_environment, streamed, write_photos
 
 import feedline as ds
 from feedline.api.saving import journal
 from feedline.common import settings
+from feedline.storage.paths import locate
+from feedline.storage.staging import Staging
 
 
 def contents(folder):
@@ -114,13 +117,16 @@ def test_a_changed_pipeline_is_refused_by_name(stop, resume, tmp_path):
 
     folder = stop(build(), rows_per_file=100)
     before = contents(folder)
+    (later := build()).set_epoch(1)
     for dataset, options, cause in [
         (build(), {"rows_per_file": 50}, "it had rows_per_file=100"),
         (build(size=501), {}, "data of NumpySlicesDataset at .* have changed"),
         (build(shuffle=True), {}, "SequentialSampler in the place of RandomSampler"),
-        (build().take(400), {}, "in the place of take at test_save_resume.py"),
+        (build().take(400), {}, "it had no take at test_save_resume.py"),
         (build(scale=3), {}, '"scale", which map at test_save_resume.py:.* uses, has changed'),
         (build(function=lambda x: x + 2), {}, "map at test_save_resume.py"),
+        (build(function=abs), {}, "called <lambda>, and a mended function must keep its name"),
+        (later, {}, "it had the epoch 0"),
     ]:
         with pytest.raises(ValueError, match=f"{folder} cannot resume: .*{cause}"):
             resume(dataset, **{"rows_per_file": 100} | options)
@@ -197,7 +203,7 @@ def test_force_accepts_mended_code(tmp_path, resume):
     assert os.listdir(tmp_path / "out") == ["a"]
 
 
-def test_what_the_code_changes_itself_is_no_change(stop, resume, tmp_path):
+def test_what_the_code_changes_itself_is_no_change_but_is_pointed_out(stop, resume, tmp_path, caplog):
     class Counting:
         def __init__(self):
             self.calls, self.lock, self.log = 0, threading.Lock(), str(tmp_path / "log")
@@ -209,6 +215,123 @@ def test_what_the_code_changes_itself_is_no_change(stop, resume, tmp_path):
 
     stop(numbers(300).map(Counting()))
     assert saved(resume(numbers(300).map(Counting()))) == list(range(300))
+    assert 'changes "calls" as it runs, which a resume does not restore' in caplog.text
+
+
+def test_an_iterator_resumes_if_it_gives_the_same_rows(stop, resume):
+    def build(first=0):
+        return ds.GeneratorDataset((x for x in range(first, 300)), ["x"])
+
+    stop(build())
+    with pytest.raises(RuntimeError, match="not those of the earlier run"):
+        resume(build(1))
+    assert saved(resume(build())) == list(range(300))
+    with pytest.raises(RuntimeError, match=r"exists already, .* may give other rows"):
+        resume(build(1))
+
+
+def test_a_sampler_that_shuffles_by_itself_keeps_its_order(stop, resume):
+    class Shuffling(ds.Sampler):
+        def __init__(self, rows=3000):
+            super().__init__()
+            self.rows = rows
+
+        def __iter__(self):
+            return iter(np.random.default_rng().permutation(self.rows))
+
+    def build(*rows):
+        return ds.NumpySlicesDataset({"x": np.arange(3000)}, sampler=Shuffling(*rows)).repeat(2)
+
+    stop(build())
+    with pytest.raises(ValueError, match='"rows", which Shuffling'):
+        resume(build(2000))
+    order = saved(resume(build()))
+    assert sorted(order[:3000]) == sorted(order[3000:]) == list(range(3000))
+
+
+def test_another_offset_is_refused(stop, resume):
+    def build(offset):
+        return ds.NumpySlicesDataset({"x": np.arange(300)}, sampler=ds.DistributedSampler(2, 0, False, offset=offset))
+
+    stop(build(0))
+    with pytest.raises(ValueError, match="arguments"):
+        resume(build(1))
+
+
+def test_a_folder_counts_by_the_weights_in_it(stop, resume, tmp_path, monkeypatch):
+    def build():
+        return numbers(300).map(lambda x: x + len(f"{model}/x".split(".")) * 0 * len("out"))
+
+    (model := tmp_path / "model").mkdir()
+    (weights := model / "model.safetensors").write_bytes(b"old")
+    monkeypatch.chdir(tmp_path)
+    stop(build())
+    before = weights.stat()
+    rewritten(weights, b"new")
+    with pytest.raises(ValueError, match='a file in "model"'):
+        resume(build())
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    (model / "notes.txt").touch()
+    monkeypatch.chdir(model)  # so that "." and "out" name other folders
+    assert saved(resume(build())) == list(range(300))
+
+
+@pytest.mark.parametrize("filtered", [False, True])
+def test_force_skips_the_row_that_failed(resume, filtered):
+    def build():
+        rows = numbers(1000).map(lambda x: x + 0 // int(x - 700))
+        return rows.filter(lambda x: x >= 0) if filtered else rows
+
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        resume(build(), num_files=3)
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
+    assert saved(resume(build(), "force", num_files=3)) == [x for x in range(1000) if x != 700]
+
+
+def test_force_refuses_an_error_mode_that_its_place_does_not_fit(stop, resume):
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
+    stop(numbers(3000))
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.RETURN)
+    with pytest.raises(
+        ValueError, match=r"set_error_samples_mode has changed\. To start afresh, delete that folder\.$"
+    ):
+        resume(numbers(3000), "force")
+
+
+def test_a_bad_row_is_listed_once_though_its_line_has_moved(tmp_path):
+    (first := journal.Journal(Staging.create(locate(tmp_path / "a")))).bad_rows["f (map at a.py:3)", "row 7"] = "why"
+    first.write()
+    (second := journal.Journal(first.staging)).load()
+    second.add_bad_rows(SimpleNamespace(op="f (map at a.py:4)", origin=f"row {row}", cause="why") for row in (7, 8))
+    assert [json.loads(line)["origin"] for line in second.bad_rows_text().splitlines()] == ["row 7", "row 8"]
+
+
+def test_a_save_resumes_behind_one_that_is_written_anew(stop, resume, tmp_path):
+    def first_step():
+        files = numbers(3000).save(tmp_path / "first", 2, "parquet", overwrite=True, resume=True)
+        return ds.ParquetDataset(files, shuffle=False)
+
+    stop(first_step())
+    assert saved(resume(first_step())) == list(range(3000))
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_the_same_save_twice_at_once_is_done_once(resume, tmp_path, caplog):
+    def held_up(self):
+        if not second.ident:
+            second.start()
+            eventually(lambda: "waiting for another save" in caplog.text)
+        return True
+
+    results = []
+    second = threading.Thread(target=lambda: results.append(resume(numbers(3000), rows_per_file=1000)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(journal.Journal, "is_due", property(held_up))
+        files = resume(numbers(3000), rows_per_file=1000)
+        second.join()
+    assert results == [files]
+    assert "finished by an earlier run" in caplog.text
+    assert saved(sorted((tmp_path / "out").iterdir())) == list(range(3000))
 
 
 def test_without_a_seed_it_keeps_the_one_that_it_drew(stop, resume):

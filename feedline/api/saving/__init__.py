@@ -8,6 +8,8 @@
 | `writers` | The second run |
 | `journal` | What is stored so that a save can resume |
 | `provenance` | What the rows depend on, so that it resumes only as the same save |
+| `orders` | The orders that the user's samplers gave |
+| `lock` | Keeps two saves of one name apart |
 | `receipts` | By which a save knows that it has finished before |
 | `report` | What the user sees meanwhile and at the end |
 

@@ -7,16 +7,21 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from feedline.actors.assembler import ColumnAssembler
-from feedline.actors.plan.plan import Plan
+from feedline.actors.plan.spools import Spool
 from feedline.actors.reader import Reader
+from feedline.actors.scheduler.spool import RestartPoint
+from feedline.actors.state import State
 from feedline.api.pipeline import Pipeline
 from feedline.api.saving import provenance, receipts
 from feedline.api.saving.journal import Journal
 from feedline.api.saving.ledger import Ledger, Order
+from feedline.api.saving.lock import locked
+from feedline.api.saving.orders import WithStoredOrders
 from feedline.api.saving.report import Report
 from feedline.api.saving.target import Target
 from feedline.api.saving.writers import Writers
 from feedline.common.errors import warn_once
+from feedline.common.settings import ErrorSamplesMode
 from feedline.ops.base import View
 from feedline.ops.formats.encoding import Encode
 from feedline.ops.formats.parts import Parts
@@ -52,16 +57,20 @@ class Save:
     def run(self, shown: bool | None) -> list[Any]:
         """Returns the files' paths."""
         _require_end(self._dataset)
+        with locked(self._place):
+            return self._run(shown)
+
+    def _run(self, shown: bool | None) -> list[Any]:
         left = Staging.left_behind(self._place)
         if left and not self._resume:
             log.warning("save: %s is from an unfinished save. Delete it, or pass resume=True.", left[0].folder)
         earlier = list(map(Journal, left)) if self._resume else []
-        usable = [journal for journal in earlier if journal.load() and journal.entry["name"] == self._place.name]
+        usable = [journal for journal in earlier if journal.load()]
         if usable:
             self._carry_on(usable)
         elif self._resume and not self._target.overwrite and (count := self._finished_before()):
             log.warning("save: %s was finished by an earlier run.", self._place)
-            self._tidy([one.staging for one in earlier if not one.entry])
+            self._tidy([one.staging for one in earlier])
             return self._target.paths(count)
         else:
             self._target.old_files(self._cut.files or 1, [])
@@ -78,7 +87,7 @@ class Save:
             provenance.drop_own_variables(recorded := self._journal.entry["provenance"], self._reader.plan, ("values",))
             with contextlib.suppress(OSError):  # the files are in place, and the cache folder may be read-only
                 receipts.write(self._place, recorded, self._target.present(count), count)
-        superseded = [one for one in earlier if one is not self._journal and (one in usable or not one.entry)]
+        superseded = [one for one in earlier if one is not self._journal]
         self._tidy([one.staging for one in (*superseded, self._journal)])
         report.summarize(ledger.rows, count, sum(file.size for file in files), len(self._journal.bad_rows))
         return self._target.paths(count)
@@ -89,10 +98,11 @@ class Save:
         self._journal, self._staging, self._parts = journal, journal.staging, Parts(journal.staging.scratch)
         self._ledger = Ledger(**journal.entry.get("ledger", {}))
 
-    def _new_reader(self, parts: Parts) -> Reader:
-        reader = Pipeline(Encode(self._output, parts), [self._dataset])._reader(
-            Reader, checks_replay=self._resume is True
-        )
+    def _pipeline(self) -> Pipeline:
+        return WithStoredOrders(Encode(self._output, self._parts), self._dataset, self._staging.scratch)
+
+    def _new_reader(self) -> Reader:
+        reader = self._pipeline()._reader(Reader, checks_replay=self._resume is True)
         reader.assembler = ColumnAssembler(reader.names)
         reader.run_options = {"shortest_task": 0.5 if self._place.store else 0.1}  # each task stores a part
         return reader
@@ -102,7 +112,7 @@ class Save:
         refusals = []
         for journal in sorted(journals, key=lambda one: -one.entry["ledger"]["rows"]):
             self._open(journal)
-            self._reader = self._new_reader(self._parts)
+            self._reader = self._new_reader()
             if not (refusal := self._why_not_resume()):
                 break
             refusals.append(f"save: the unfinished save in {journal.staging.folder} cannot resume: {refusal}")
@@ -113,48 +123,76 @@ class Save:
             self._reader.seek(journal.entry["state"])
         if not self._is_staged:
             self._target.old_files(self._cut.files or 1, [])
-        if not journal.entry["provenance"]["is_thorough"]:
+        recorded = journal.entry["provenance"]
+        if not recorded["is_thorough"]:
             warn_once(f"save: {self._place} was begun without resume=True, so only a sample of its input is checked.")
+        for op, names in () if self._ledger.is_final else provenance.lost_state(recorded, self._reader.plan):
+            log.warning(
+                "save: %s changes %s as it runs, which a resume does not restore. If its rows depend on that, as on a "
+                "running number or on the rows seen before, delete %s and start again.",
+                *(op.title, names, self._staging.folder),
+            )
 
     def _why_not_resume(self) -> str:
         entry, is_forced = self._journal.entry, self._resume == "force"
         whole = f" All its files are whole, in {self._staging.files} or in place." * self._is_staged
         afresh = f"{whole} To start afresh, delete that folder."
-        now, of_ops, of_rows = self._changes(recorded := entry["provenance"], self._reader.plan)
+        now, of_ops, of_rows = self._changes(recorded := entry["provenance"], self._reader)
         # With all rows encoded the input no longer matters. It may be gone, if the save replaces it.
         if of_ops and not (is_forced and self._ledger.is_final and recorded["arguments"] == self._target.arguments):
             return f"{of_ops}.{afresh}"
         if missing := self._missing_file():
             return f"{missing} is missing or has another size. To start afresh, delete that folder."
+        if (state := self._state_in_present_mode()) is None:
+            return f"config.set_error_samples_mode has changed.{afresh}"
         if of_rows and not is_forced:
             return f'{of_rows}.{afresh} If the rows that it has are still right, pass resume="force".'
         if of_rows:
-            entry["provenance"] = now | {"seed": recorded["seed"]}
-            entry["state"].pop("code", None)
+            entry["provenance"] = provenance.renewed(recorded, now)
+            entry["state"] = {key: value for key, value in state.items() if key != "code"}
         return ""
 
-    def _changes(self, recorded: dict[str, Any], plan: Plan) -> tuple[dict[str, Any], str, str]:
+    def _state_in_present_mode(self) -> State | None:
+        """The journal's state, or None if it does not fit the present error mode.
+
+        To skip or replace bad rows, a plan gets more spools, and a state has a mark for each. That of a last one is
+        known if no row has been bad so far.
+        """
+        entry, plan = self._journal.entry, self._reader.plan
+        state, mode = entry["state"], ErrorSamplesMode(entry["provenance"]["config"]["error_samples_mode"])
+        if mode == plan.settings.error_mode or self._ledger.is_final:
+            return dict(state)
+        earlier = self._pipeline()._plan(error_mode=mode)
+        old, new = ([node.op.name for node in one.nodes] for one in (earlier, plan))
+        if mode != ErrorSamplesMode.RETURN or new not in (old, [*old, Spool.name]):
+            return None
+        mark = list(RestartPoint(state["position"], state["position"], below=state["mark"]))
+        return dict(state, mark=state["mark"] if new == old else mark)
+
+    def _changes(self, recorded: dict[str, Any], reader: Reader) -> tuple[dict[str, Any], str, str]:
         """The present provenance, a change that rules out resuming, and else one that can be forced."""
-        now = provenance.provenance(plan, self._target.arguments, recorded["is_thorough"])
-        of_ops = provenance.change_of_ops(recorded, now, plan)
-        return now, of_ops, "" if of_ops else provenance.change_of_rows(recorded, now, plan)
+        now = provenance.provenance(reader, self._target.arguments, recorded["is_thorough"])
+        of_ops = provenance.change_of_ops(recorded, now, reader.plan)
+        return now, of_ops, "" if of_ops else provenance.change_of_rows(recorded, now, reader.plan)
 
     def _finished_before(self) -> int:
         """The number of this save's files if an earlier run has made them, or 0."""
         receipt = receipts.read(self._place)
         if not (receipt and receipts.is_for(receipt, self._target.present(receipt["count"]))):
             return 0
-        _, of_ops, of_rows = self._changes(receipt["provenance"], self._new_reader(Parts(self._place)).plan)
-        if change := of_ops or ("" if self._resume == "force" else of_rows):
+        reader = Pipeline(Encode(self._output, Parts(self._place)), [self._dataset])._reader(Reader)
+        _, of_ops, of_rows = self._changes(receipt["provenance"], reader)
+        if change := of_ops or ("" if self._resume == "force" else of_rows or provenance.unknown_rows(reader.plan)):
             raise RuntimeError(
-                f"save: {self._place} exists already, from another save: {change}. Pass overwrite=True to replace it."
+                f"save: {self._place} exists already, from another save: {change}. Pass overwrite=True to replace it"
+                + ("." if of_ops else ', or resume="force" to keep it.')
             )
         return int(receipt["count"])
 
     def _missing_file(self) -> str:
         """The first file or part that the journal counts on, and that is not there."""
-        staged, parts = sizes_in(self._staging.files), sizes_in(self._staging.scratch)
-        if self._is_staged:  # some may have been moved
+        staged, parts = sizes_in(self._staging.files), {} if self._is_staged else sizes_in(self._staging.scratch)
+        if self._is_staged and any(name not in staged for sizes in self._ledger.written for name in sizes):  # moved
             placed = sizes_in(self._place.parent)
             staged = {file.staged: placed.get(file.name) for file in self._target.named(self._ledger.written)} | staged
         files = (name for sizes in self._ledger.written for name, size in sizes.items() if staged.get(name) != size)
@@ -171,12 +209,14 @@ class Save:
     def _stage_files(self, report: Report) -> None:
         ledger, journal = self._ledger, self._journal
         if not journal.entry:
-            self._reader = self._new_reader(self._parts)
-            recorded = provenance.provenance(self._reader.plan, self._target.arguments, is_thorough=bool(self._resume))
+            self._reader = self._new_reader()
+            recorded = provenance.provenance(self._reader, self._target.arguments, is_thorough=bool(self._resume))
             journal.entry = {"name": self._place.name, "provenance": recorded}
         for _ in () if ledger.is_final else self._encode(report):
             self._order_files()
             self._collect_files(wait=False)
+            while self._writers and self._writers.is_behind:  # or the parts would pile up on the disk
+                self._collect_files(wait=True)
         report.turn_to_files(len(ledger.written), len(ledger.ends) + len(ledger.outdated))
         self._order_files()
         while len(ledger.written) < len(ledger.ends):
@@ -202,6 +242,8 @@ class Save:
             report.progress.total = total
             report.advance(len(places))
             yield
+        if reader.plan.settings.error_mode == ErrorSamplesMode.SKIP:
+            ledger.ends = [min(end, ledger.rows) for end in ledger.ends]  # those of an earlier run that skipped none
         ledger.finish(self._output, self._cut)
         reader.close()
 
@@ -251,13 +293,18 @@ class Save:
     def _publish(self) -> list[Staged]:
         files, staging, journal = self._target.named(self._ledger.written), self._staging, self._journal
         staging.has_only_copy = True
+        if missing := self._missing_file():
+            raise OSError(f"save: {missing} has been deleted from {staging.files}, or changed.")
         old = self._target.old_files(len(self._ledger.ends), files if self._resume else [])
-        if journal.bad_rows:
-            write_file(self._target.bad_rows_file, journal.bad_rows_text())
-            log.warning("save: %d rows were bad. %s lists them.", len(journal.bad_rows), self._target.bad_rows_file)
-        elif old:
+        if count := len(journal.bad_rows):
+            write_file(listed := self._target.bad_rows_file, journal.bad_rows_text())
+            log.warning("save: %s lists the %s.", listed, f"{count:,} bad rows" if count > 1 else "bad row")
+        else:
             delete(self._target.bad_rows_file)
-        staging.publish(files, old)
+        if self._resume and self._target.has_already(files, staging.files, old):
+            staging.has_only_copy = False  # the files keep their times, so a later save that reads them can resume
+        else:
+            staging.publish(files, old)
         return files
 
     def _close_runs(self) -> None:

@@ -5,7 +5,7 @@ parses is the one that counts, on any store.
 
 | Key | Value |
 |---|---|
-| `version` | 1. It also covers the parts, in `scratch/`, and the finished files, in `files/` |
+| `version` | 1. It also covers the parts and the samplers' orders, in `scratch/`, and the finished files, in `files/` |
 | `name` | The target's name |
 | `provenance` | What the files depend on: see `provenance.py` |
 | `state` | The loader's state after the ledger's last row |
@@ -27,12 +27,14 @@ from feedline.storage.staging import Staging, delete, read_file, sizes_in, write
 VERSION = 1
 _SHORTEST_INTERVAL = 0.25  # seconds
 _TIME_SHARE = 0.05  # of the driver's, that writing it may take
+_LINE = re.compile(r":\d+")
 
 
 class Journal:
     def __init__(self, staging: Staging) -> None:
         self.staging, self.entry = staging, dict[str, Any]()
         self.bad_rows: dict[tuple[str, str], str] = {}  # the cause, by op and origin
+        self._earlier_ops: dict[tuple[str, str], str] = {}
         self._number = 0
         self._due = 0.0
 
@@ -47,6 +49,7 @@ class Journal:
         if self.entry and (version := self.entry.get("version")) != VERSION:
             raise ValueError(f"save: {folder} has format version {version}; this feedline reads version {VERSION}.")
         self.bad_rows = {(op, origin): cause for op, origin, cause in self.entry.get("bad_rows", ())}
+        self._earlier_ops = {(_LINE.sub("", op), origin): op for op, origin in self.bad_rows}
         return bool(self.entry)
 
     def _place(self, number: int) -> Location:
@@ -57,7 +60,10 @@ class Journal:
         return time.monotonic() >= self._due
 
     def add_bad_rows(self, rows: Iterable[BadRow]) -> None:
-        self.bad_rows |= {(row.op, row.origin): row.cause for row in rows}
+        """A row that an earlier run met too is listed once, even if the op's line has moved since."""
+        for row in rows:
+            op = self._earlier_ops.get((_LINE.sub("", row.op), row.origin), row.op)
+            self.bad_rows[op, row.origin] = row.cause
 
     def bad_rows_text(self) -> bytes:
         rows = ({"op": op, "origin": origin, "cause": cause} for (op, origin), cause in self.bad_rows.items())

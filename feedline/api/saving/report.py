@@ -45,7 +45,8 @@ class Report:
         if not self._has_spoken:
             return
         seconds = time.monotonic() - self._began
-        line = f"Saved {self._name}: {rows:,} rows in {files:,} file{'s' * (files > 1)}, {nbytes / 1e6:,.1f} MB"
+        size = f"{nbytes / 1e6:,.1f} MB" if nbytes >= 1e5 else f"{nbytes / 1e3:.1f} kB"
+        line = f"Saved {self._name}: {rows:,} rows in {files:,} file{'s' * (files > 1)}, {size}"
         line += f", in {duration(seconds)} at {(rows - self._kept_rows) / seconds:,.0f} rows/s."
         line += f" {self._kept_rows:,} rows were kept from an earlier run." * bool(self._kept_rows)
         line += f" Bad rows: {bad_rows:,}." * bool(bad_rows)

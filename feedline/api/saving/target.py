@@ -1,5 +1,7 @@
 """Where a save's files go, and what is there already."""
 
+import filecmp
+import os
 from typing import Any
 
 from feedline.api.saving.ledger import Cut
@@ -7,7 +9,7 @@ from feedline.common.checks import PathLike
 from feedline.ops.formats.output_base import TYPE_OF_ENDING, split_ending
 from feedline.ops.formats.outputs import OUTPUTS
 from feedline.storage.paths import File, Location, locate
-from feedline.storage.staging import Staged, require_free
+from feedline.storage.staging import Staged, hidden_beside, require_free
 
 
 class Target:
@@ -19,7 +21,7 @@ class Target:
             raise ValueError(f'save: {place.name} would hold {file_type}. Pass file_type="{implied}".')
         self.output, self.cut, self.overwrite = OUTPUTS[file_type].for_name(place.name), cut, overwrite
         self.arguments = dict(zip(("file_type", "num_files", "rows_per_file", "file_size"), (file_type, *cut)))
-        self.bad_rows_file = place.parent / f".{place.name}.bad-rows.jsonl"
+        self.bad_rows_file = hidden_beside(place, "bad-rows.jsonl")
 
     def names(self, count: int) -> list[str]:
         return self.output.names(self.place.name, count, always_numbered=not self.cut.files)
@@ -49,3 +51,10 @@ class Target:
         if not self.overwrite:
             require_free("save", [file for file in old if (file.name, file.size) not in copies], overwrite=False)
         return list(old)
+
+    def has_already(self, files: list[Staged], folder: Location, old: list[Location]) -> bool:
+        """Whether the `old` files on a disk are the very same as the `files` that are staged in `folder`."""
+        if self.place.store or {place.name for place in old} != {file.name for file in files}:
+            return False
+        pairs = (((folder / file.staged).path, (self.place.parent / file.name).path) for file in files)
+        return all(os.path.exists(new) and filecmp.cmp(new, present, shallow=False) for new, present in pairs)

@@ -87,6 +87,14 @@ class Writers:
     def unfinished(self) -> int:
         return len(self._draws.held)
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether more files wait than are needed to keep every writer busy."""
+        if self.unfinished <= 2:
+            return False
+        stages = self._reader.start().snapshot().stages
+        return self.unfinished > 2 * max(max(stage.cores, stage.replicas, 1) for stage in stages)
+
     def add(self, order: Order) -> None:
         number = np.array([self._draws.count])
         self._draws.add(Draw(number, number, {"order": [{"order": order}]}))

@@ -77,6 +77,9 @@ class Client:
         """The same for `read_whole`."""
         return [None] * len(paths)
 
+    def make_folder(self, path: str) -> None:
+        """Make a folder and those above it, in a store that needs them before it takes a file."""
+
     def for_writing(self, path: str) -> tuple[Any, str]:
         """A `pyarrow.fs.FileSystem`, which retries by itself, and the path to give to it."""
         raise NotImplementedError

@@ -87,9 +87,15 @@ class Spec(Client):
                 file.seek(0)
                 return size if size > limit else file.read()
 
+    def make_folder(self, path: str) -> None:
+        if not self._filesystem.async_impl:  # those are object stores, where this would make a missing bucket
+            with _as_os_errors():
+                self._filesystem.makedirs(self._inner(path), exist_ok=True)
+
     def for_writing(self, path: str) -> tuple[Any, str]:
         from pyarrow import fs
 
+        self._filesystem.invalidate_cache(self._inner(path))  # other processes write there too
         return fs.PyFileSystem(fs.FSSpecHandler(self._filesystem)), self._inner(path)
 
 
