@@ -30,8 +30,11 @@ class Feed(Protocol):
     def state(self) -> State:
         """The state after the last row returned. The caller must not change it."""
 
-    def seek(self, state: State) -> None:
-        """Move to a state. One of another pipeline raises `ValueError`, and changes nothing."""
+    def seek(self, state: State | list[State]) -> None:
+        """Move to a state, or to this rank's part of what those of all ranks leave.
+
+        One of another pipeline raises `ValueError`, and changes nothing.
+        """
 
     def seek_epoch(self, epoch: int) -> None:
         """Move to the start of an epoch."""

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from feedline.actors import resizing
 from feedline.actors import state as states
 from feedline.actors.assembler import Assembler, Failed, Row
 from feedline.actors.counting import PlanRouting
@@ -19,6 +20,7 @@ from feedline.actors.state import State, StateFormat
 from feedline.common.errors import BadRow
 from feedline.ops.meter import Meter, Span
 from feedline.ops.positions import ENDLESS, Lap
+from feedline.ops.progress import Progress
 from feedline.ops.router import Resume
 from feedline.ops.tail import Tail
 
@@ -43,6 +45,8 @@ class Reader:
         self._make_plan = make_plan
         self._use(make_plan(seed))
         self.epoch, self.position = epoch, position
+        # Where the routers were set to, and the progress there: they cannot tell it before they have given a row.
+        self._origin: tuple[int, int, Progress] = epoch, position, None
         self.names = self.plan.visible_columns
         self.assembler = Assembler(self.names)
         self.run_options: dict[str, Any] = {}
@@ -93,16 +97,22 @@ class Reader:
             checkpoint = self._routing.root.checkpoint(Lap(self.epoch), self.position) if self.position else None
             place = Place(self.epoch, self.position, checkpoint)
         self._format = self._format or StateFormat(self.plan)
-        return self._format.write(place, self._resized_epoch == place.epoch)
+        progress = self._origin[2]
+        if self._format.dealing and self.run is not None and place.position and place[:2] != self._origin[:2]:
+            progress = self.run.progress(self.epoch, self.position)
+        return self._format.write(place, self._resized_epoch == place.epoch, progress, self._routing.rest)
 
-    def seek(self, state: State) -> None:
-        seed, place = states.read(state)
-        plan = self._make_plan(seed)
+    def seek(self, state: State | list[State]) -> None:
+        plan = self._make_plan(resizing.first_seed(state) if isinstance(state, list) else states.read(state).seed)
         routing, format = PlanRouting(plan), StateFormat(plan)
+        if isinstance(state, list) or resizing.is_whole_job(state, format):
+            state = resizing.combined(state if isinstance(state, list) else [state], format, PlanRouting(plan))
+        place = states.read(state).place
         resized = format.restore(state, routing)
         self._end_run()
         self._use(plan, routing, format)
         self.epoch, self.position, self._resized_epoch = place.epoch, place.position, place.epoch if resized else None
+        self._origin = place.epoch, place.position, format.progress_in(state)
 
     def seek_epoch(self, epoch: int) -> None:
         self._leave_inherited_run()
@@ -111,9 +121,12 @@ class Reader:
             self._start_afresh(epoch)
 
     def _start_afresh(self, epoch: int) -> None:
+        if self._routing.rest.epochs and "rest" in (start := states.at_start_of(epoch, self.state())):
+            return self.seek(start)
         self._end_run()
         self._use(self._make_plan(self.plan.seed))
         self.epoch, self.position, self._resized_epoch = epoch, 0, None
+        self._origin = epoch, 0, None
 
     # Runs.
 
@@ -154,7 +167,8 @@ class Reader:
         if self.run is not None and self.run.inherited:
             epoch, position, checkpoint = self.run.committed
             self._disown()
-            self._use(self.plan, format=self._format)
+            self._use(self.plan, PlanRouting(self.plan, self._routing.rest), self._format)
+            self._origin = self.epoch, self.position, None
             if position and epoch == self.epoch and checkpoint is not None:
                 self._routing.root.restore(Lap(epoch), checkpoint, Resume())
 

@@ -11,6 +11,12 @@
 | `any_rank` | Whether the other ranks can resume from it too | 2 |
 | `batch_sizes` | Those of the batch ops, and `resized`: whether this epoch began with others, or another world | 2 |
 | `code` | The version of Python, and a hash of the user's code in each op that has any | 2 |
+| `dealing` | A hash of the ops that is the same for any number of ranks, and the sources that deal whole files | 3 |
+| `progress` | The read rows of the rank's shards, and the read parts of rows (`ops/progress.py`), if known | 3 |
+| `rest` | What earlier groups of ranks have left of this epoch and later ones. `position` counts within that | 3 |
+
+The last three are there only where ranks can drift apart, and `rest` only after a change in their number. In version 3
+the checkpoint of `pack` has another shape.
 """
 
 import copy
@@ -24,6 +30,8 @@ from feedline.actors.scheduler.scheduler import Place
 from feedline.common.errors import warn_once
 from feedline.ops.base import View
 from feedline.ops.positions import Lap
+from feedline.ops.progress import Progress, Rest
+from feedline.ops.reshares import dealing, why_not_resizable
 from feedline.ops.router import CannotMove, Resume, Routing
 
 State = dict[str, Any]
@@ -70,33 +78,51 @@ class StateFormat:
         self._ranks = sorted({share.rank for share in shares if share.ranks > 1})
         self._batch_sizes = [op.batch_rows for op in ops if isinstance(op, View) and op.batches][-_MOST_HASHES:]
         self._code = [sys.implementation.cache_tag, *(hashed for _, hashed in plan.code[:_MOST_HASHES])]
+        self.share, self.dealing = plan.written.share, dealing(plan.root, plan.written)
 
-    def write(self, place: Place, resized: bool) -> State:
+    @property
+    def obstacle(self) -> str:
+        """What keeps its unread rows from being shared out among other ranks, or ""."""
+        return why_not_resizable(self._plan.written)
+
+    def at_start(self, epoch: int, rest: dict[str, Any]) -> State:
+        return self.write(Place(epoch), False, None, Rest(rest))
+
+    def write(self, place: Place, resized: bool, progress: Progress, rest: Rest) -> State:
         """The result shares its lists with other states, so copy it before the user gets it."""
         resized = resized and place.position > 0
-        return {
-            "version": VERSION,
-            "seed": self._plan.seed,
-            "epoch": place.epoch,
-            "position": place.position,
-            "mark": place.checkpoint,
-            "world": self._world,
-            "ops": [hashed for _, hashed in self._hashes],
-            "ranks": self._ranks,
-            "any_rank": not (resized and self._own_rows_from),
-            "batch_sizes": self._batch_sizes,
-            "resized": resized,
-            "code": self._code,
-        }
+        traced = {"dealing": self.dealing, "progress": progress if place.position else None} if self.dealing else {}
+        return (
+            _with_rest(rest.epochs, place.epoch)
+            | traced
+            | {
+                "version": VERSION,
+                "seed": self._plan.seed,
+                "epoch": place.epoch,
+                "position": place.position,
+                "mark": place.checkpoint,
+                "world": self._world,
+                "ops": [hashed for _, hashed in self._hashes],
+                "ranks": self._ranks,
+                "any_rank": not (resized and self._own_rows_from),
+                "batch_sizes": self._batch_sizes,
+                "resized": resized,
+                "code": self._code,
+            }
+        )
 
     def restore(self, state: State, routing: Routing) -> bool:
         """Set fresh routers to where a state was saved. Returns whether the batch size or the world has changed."""
         place = read(state).place
-        self._check_ops(state["ops"])
+        self.check_pipeline(state)
+        moved, routing.rest = state["world"] != self._world, Rest(state.get("rest", {}))
+        if routing.rest.epochs and (moved or self.dealing is None):
+            raise CannotMove(
+                "This state is from a job that was resumed on another number of ranks. To change that number again, "
+                "pass a list with the state of every rank; the error mode must stay as it was."
+            )
         if not place.position:
             return False
-        self._check_code(state.get("code"))
-        moved = state["world"] != self._world
         resized = moved or state.get("resized", False) or state.get("batch_sizes") != self._batch_sizes
         if self._own_rows_from and not moved and self._is_from_another_rank(state, resized):
             return False  # fresh routers make this rank's rows from the epoch's start, and pass over those before it
@@ -107,6 +133,19 @@ class StateFormat:
                 raise
             raise ValueError("This state is damaged: its marks do not fit the pipeline.") from error
         return resized
+
+    def progress_in(self, state: State) -> Progress:
+        """That of a state which has been restored, if it is this rank's."""
+        is_mine = (state["world"], state.get("ranks")) == (self._world, self._ranks)
+        return state.get("progress") if is_mine else None
+
+    def check_pipeline(self, state: State, any_world: bool = False) -> None:
+        """With `any_world`, the ops may differ as they do between one rank and several."""
+        one_is_whole = any_world and (max(state["world"], default=1) == 1) != (self.share.ranks == 1)
+        if not (one_is_whole and self.dealing and state.get("dealing", {}).get("ops") == self.dealing["ops"]):
+            self._check_ops(state["ops"])
+        if state["position"] or "rest" in state:
+            self._check_code(state.get("code"))
 
     def _check_ops(self, saved: list[Any]) -> None:
         for (title, hashed), theirs in zip(self._hashes, saved, strict=False):
@@ -159,11 +198,22 @@ def read(state: Any) -> Saved:
         raise ValueError(f"This state has format version {version}; this feedline reads versions 1 to {VERSION}.")
     numbers = all(type(state.get(key)) is int and state[key] >= 0 for key in ("seed", "epoch", "position"))
     others = all(isinstance(state.get(key), kind) for key, kind in _FIELDS[version].items())
+    others &= all(isinstance(state.get(key, {}), dict) for key in ("dealing", "rest"))
+    others = others and all(type(one) is int for key in ("world", "ranks") for one in state.get(key, ()))
+    others = others and all(key.isdecimal() and isinstance(one, dict) for key, one in state.get("rest", {}).items())
     if not (numbers and others and "mark" in state):
         raise ValueError("This state is damaged: a field is missing or has the wrong type.")
     return Saved(state["seed"], Place(state["epoch"], state["position"], copy.deepcopy(state["mark"])))
 
 
+def _with_rest(epochs: dict[str, Any], first: int) -> State:
+    kept = {epoch: rest for epoch, rest in epochs.items() if int(epoch) >= first}
+    return {"rest": kept} if kept else {}
+
+
 def at_start_of(epoch: int, state: State) -> State:
-    """A state of the same pipeline and seed, at the start of an epoch."""
-    return state | {"epoch": epoch, "position": 0, "mark": None, "any_rank": True, "resized": False}
+    """A state of the same pipeline and seed, at the start of an epoch. One that was begun starts again in full."""
+    rest = _with_rest(state.get("rest", {}), max(epoch, state["epoch"] + (state["position"] > 0)))
+    start = {"epoch": epoch, "position": 0, "mark": None, "any_rank": True, "resized": False}
+    kept = {key: None if key == "progress" else value for key, value in state.items() if key != "rest"}
+    return kept | start | rest

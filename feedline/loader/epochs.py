@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from feedline.actors.reader import Reader
+from feedline.actors.state import State, at_start_of
 from feedline.common import settings
 
 _KEPT_SECONDS = 5.0  # how long a run waits for the next loop
@@ -36,6 +37,7 @@ class EpochCounter:
         self._next, self._current_at = 0, settings.current.seeded_at  # the tick up to which `_next` heeds all calls
         self._seed: int | None = None  # that of the epochs so far, which a loaded state may have brought
         self._seeded_at = settings.current.seeded_at
+        self._resized: tuple[State, int] | None = None  # as given to `loaded`
         self._entropy = secrets.randbits(32)
         self._kept: tuple[Reader, int] | None = None
         self._readers: weakref.WeakSet[Reader] = weakref.WeakSet()
@@ -69,11 +71,11 @@ class EpochCounter:
 
     def edited(self) -> None:
         """The dataset has changed in place."""
-        self._edited_at, self._seed = settings.tick(), None
+        self._edited_at, self._seed, self._resized = settings.tick(), None, None
 
     def _catch_up(self) -> None:
         if self._seeded_at != (seeded_at := settings.current.seeded_at):
-            self._next, self._seed, self._kept = 0, None, None
+            self._next, self._seed, self._kept, self._resized = 0, None, None, None
             self._seeded_at = self._current_at = seeded_at
         if (chosen := self.chosen).tick > self._current_at:
             self._next, self._current_at = chosen.epoch, chosen.tick
@@ -102,6 +104,22 @@ class EpochCounter:
             self._next = max(self._next, epoch + 1)
         else:
             self._next, self._seed = epoch + 1, seed
+
+    def loaded(self, state: State, first: int) -> None:
+        """New loaders of the epochs from `first` on must heed what the ranks before a resize have read of those."""
+        self._catch_up()
+        self._resized = (state, first) if "rest" in state else None
+
+    @property
+    def was_resized(self) -> bool:
+        return self._resized is not None
+
+    def begun_earlier(self, epoch: int) -> State | None:
+        """The state that a new loader of this epoch starts from, if it needs one."""
+        self._catch_up()
+        if self._resized is None or epoch < self._resized[1]:
+            return None
+        return start if "rest" in (start := at_start_of(epoch, self._resized[0])) else None
 
     def register(self, reader: Reader) -> None:
         self._readers.add(reader)

@@ -1,7 +1,7 @@
 """The one class that hands batches to a trainer, and the rules for epochs that all its adapters share."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -75,6 +75,8 @@ class Loader:
             self._progress.holds_init_step = stepped
         else:
             origin.epochs.init_step = 0
+        if not feed.position and (begun := origin.epochs.begun_earlier(feed.epoch)):
+            feed.seek(begun)
 
     def __len__(self) -> int:
         return self._origin.size()
@@ -99,10 +101,13 @@ class Loader:
         """The place after the last batch that you took, as a small JSON value. Any loader of the pipeline loads it."""
         return copy.deepcopy(self._feed.state())
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Carry on from a state of the same pipeline. The worker count, batch size, rank and world size may differ."""
-        self._feed.seek(copy.deepcopy(state))
-        self._moved(resumed=True)
+    def load_state_dict(self, state: dict[str, Any] | Sequence[dict[str, Any]]) -> None:
+        """Carry on from a state of the same pipeline. The worker count, batch size, rank and world size may differ.
+
+        Behind a filter or `pack`, a change of world size needs a list with the state of every earlier rank, and the
+        same list on each new one. Each unread row and token then comes once.
+        """
+        self._seek(copy.deepcopy(list(state) if isinstance(state, list | tuple) else state))  # type: ignore[arg-type]
         progress = self._progress
         progress.may_be_at_end, progress.unfinished = self._feed.position > 0, False
         progress.chosen_at = settings.tick()
@@ -131,6 +136,11 @@ class Loader:
         self.close()
 
     # Moving between epochs.
+
+    def _seek(self, state: State | list[State]) -> None:
+        self._feed.seek(state)
+        self._origin.epochs.loaded(self._feed.state(), self._feed.epoch + 1)
+        self._moved(resumed=True)
 
     def _moved(self, resumed: bool) -> None:
         progress = self._progress
@@ -202,7 +212,8 @@ class Loader:
         if self._origin.sharded and self._origin.shuffles:
             self._warn_of_unfinished_loops()
         progress.epoch, progress.taken, progress.resumed, progress.unfinished = feed.epoch, 0, False, True
-        progress.began_at = feed.state() if feed.position and self._looks_are_free else None
+        within_epoch = feed.position or self._origin.epochs.was_resized
+        progress.began_at = feed.state() if within_epoch and self._looks_are_free else None
         feed.work_up_to(feed.epoch + progress.epochs_left - 1)
         if not self._is_a_look():
             self._count_epoch()

@@ -62,10 +62,10 @@ class Prefetcher:
         if self.uploader is not None:
             self.uploader.last_epoch = last_epoch
 
-    def seek(self, state: State) -> None:
+    def seek(self, state: State | list[State]) -> None:
         self.close()
         self._feed.seek(state)
-        self.epoch, self._state, self._feed_is_ahead = state["epoch"], self._feed.state(), False
+        self.epoch, self._state, self._feed_is_ahead = self._feed.epoch, self._feed.state(), False
 
     def seek_epoch(self, epoch: int) -> None:
         untouched = self._feed.crosses_epochs or self.uploader is None or self.uploader.waits_for_epoch
@@ -79,7 +79,8 @@ class Prefetcher:
             self.close()
         if self.uploader is None:
             if self._feed_is_ahead:
-                self._feed.seek(self._state) if self.position else self._feed.seek_epoch(self._state["epoch"])
+                within_epoch = self.position or "rest" in self._state
+                self._feed.seek(self._state) if within_epoch else self._feed.seek_epoch(self._state["epoch"])
             self._feed.attach(self._backend.assembler(self.names, self._feed.tail), self._backend.device)
             self._feed_is_ahead = True
             self._feed.start()

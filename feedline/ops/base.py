@@ -19,6 +19,7 @@ from feedline.blocks.block import Block
 from feedline.blocks.columns import Column
 from feedline.ops.context import Context
 from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.progress import Pending
 from feedline.ops.resources import Resources
 from feedline.ops.snapshot import Watch
 from feedline.storage.requests import concurrently
@@ -93,6 +94,12 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
     throttles = False  # whether it lets rows through only as the trainer allows
     share: Share | None = None
 
+    # Traits that decide whether the rest of an epoch can be shared out among other ranks.
+    resizes = False  # whether its router can trace unread rows back to its input's
+    reshares = False  # whether it deals out what earlier ranks have left unread
+    cuts_rows = False  # whether one input row can end up in several of its own
+    deals_files = False  # whether its `share` is of whole files
+
     def __setattr__(self, name: str, value: Any) -> None:
         if "_frozen" in vars(self):
             raise AttributeError(f"{type(self).__name__} is frozen. Use replace({name}=...) for a changed copy.")
@@ -128,6 +135,10 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
         User code counts here by name, and in `functions` by code.
         """
         return None
+
+    def identity_in_any_world(self) -> Any:
+        """Its `identity`, less what differs between one rank and several."""
+        return self.identity()
 
     @property
     def identified(self) -> bool:
@@ -282,6 +293,7 @@ class Map(Op):
     """Computes rows from rows, each independently of the others."""
 
     keyed = False
+    resizes = True  # one that is not `one_to_one` must give its rows through `recounted`
     fallible = True  # whether a bad row can make it fail
     draw: int | None = None  # 0 in a map that draws; `numbered` then gives it a number of its own
 
@@ -313,4 +325,11 @@ class Stream(Op):
     one_to_one = False
 
     def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
+        raise NotImplementedError
+
+    def joined(self, shares: Sequence[tuple[int, Checkpoint, Pending, int]]) -> Checkpoint:
+        """For one that `deals_files`: the extra value with which it gives what all ranks have left.
+
+        Each rank has a position and an extra value to open it with, its unread rows, and the position to stop at.
+        """
         raise NotImplementedError

@@ -101,7 +101,7 @@ class MapWithCallbacks(Stream):
 
     name = "map"
     runs_in = RunsIn.TRAINER
-    user_code = one_to_one = True
+    user_code = one_to_one = resizes = True
     keyed = False
 
     def __init__(self, mapper: Apply, callbacks: Sequence[DSCallback]) -> None:

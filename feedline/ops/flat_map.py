@@ -9,6 +9,7 @@ from feedline.blocks import columns, keys, values
 from feedline.blocks.block import KEY, RECORD, Block
 from feedline.ops.base import Map, RunsIn
 from feedline.ops.context import Context
+from feedline.ops.tracing import recounted
 from feedline.ops.transform import function_name
 
 # From a row's values and a seed, the rows that it stands for, each as a dict of columns.
@@ -20,7 +21,7 @@ class FlatMap(Map):
 
     name = "flat_map"
     runs_in = RunsIn.TRAINER
-    user_code = True
+    user_code = cuts_rows = True
     one_to_one = False
     draw: int = 0
 
@@ -52,7 +53,7 @@ class FlatMap(Map):
 
         families, block = context.each_row(self.label, block.with_columns({}), children, self.draw, True)
         counts = np.array([len(family) for family in families], np.int64)
-        block = block.keep(np.repeat(np.arange(len(block)), counts))
+        block = recounted(block, counts, context)
         ranks = np.arange(len(block)) - np.repeat(np.cumsum(counts) - counts, counts)
         block.tags[:, KEY] = keys.derive_many(block.tags[:, KEY], ranks)
         flat = [row for family in families for row in family]

@@ -8,13 +8,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from feedline.blocks import columns, values
-from feedline.blocks.block import Block
+from feedline.blocks.block import KEY, PADDING, SOURCE, Block
 from feedline.blocks.columns import Column
 from feedline.blocks.keys import Rng
 from feedline.common.errors import Fault
 from feedline.ops.base import Map, View
 from feedline.ops.context import Context
 from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.progress import WHOLE
 from feedline.ops.router import Resume, Router
 from feedline.ops.transforms.general.columnar import filled
 
@@ -28,6 +29,25 @@ class Lengths(NamedTuple):
     lengths: np.ndarray
     tags: np.ndarray
     dtypes: list[Dtypes]
+
+    @property
+    def ids(self) -> np.ndarray:
+        """64 bits that stand for each row on whichever rank reads it. A copy that pads a shard has others."""
+        return (self.tags[:, KEY] ^ (self.tags[:, SOURCE] & np.uint64(PADDING))).view(np.int64)
+
+
+class Identify(Map):
+    """Notes the rows' tags in place of a `Measure`, so that a spool can pass over those that other ranks have read."""
+
+    name = "identify"
+    fallible = False
+
+    def describe(self) -> str:
+        return ""
+
+    def apply(self, block: Block, context: Context) -> Block:
+        context.note(Lengths(np.full(len(block), WHOLE), block.tags, []))
+        return block
 
 
 def _of_vectors(column: Column) -> tuple[np.ndarray, str] | None:
@@ -138,6 +158,7 @@ class ByLength(View):
     """A view that needs the length of each input row. The planner puts its `measure` and a spool before it."""
 
     one_to_one = False
+    cuts_rows = True
     own_spool = False  # set by the planner: whether the input would have had no spool otherwise
 
     def measure(self) -> Measure:
@@ -147,5 +168,5 @@ class ByLength(View):
 class KnowsLengths(Protocol):
     """The router of a spool behind a `Measure`."""
 
-    def lengths(self, lap: Lap, start: int) -> np.ndarray:
-        """Those of the rows that it holds from a position on."""
+    def pieces(self, lap: Lap, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+        """The offset and the length of each row in a range. Earlier ranks may have read the items before an offset."""

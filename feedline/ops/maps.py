@@ -15,6 +15,7 @@ from feedline.ops.base import Map, Op, RunsIn
 from feedline.ops.context import Context
 from feedline.ops.snapshot import Watch
 from feedline.ops.steps import Step
+from feedline.ops.tracing import recounted
 from feedline.ops.transform import Function, Transform, function_name
 
 
@@ -228,7 +229,7 @@ class Filter(Map):
     def apply(self, block: Block, context: Context) -> Block:
         name, given = function_name(self.predicate), [block.columns[name] for name in self.reads or block.columns]
         if self.batched and (mask := context.whole(name, block, lambda: self._mask(given))) is not None:
-            return block.keep(np.flatnonzero(mask))
+            return recounted(block, mask, context)
         rows = list(zip(*map(columns.rows, given)))
 
         def passes(index: int, rng: keys.Rng) -> bool:
@@ -237,7 +238,7 @@ class Filter(Map):
             return self._verdict(self.predicate(*map(values.shown, rows[index])))
 
         answers, block = context.each_row(name, block, passes, self.draw, True, self.reads)
-        return block.keep(np.flatnonzero(answers))
+        return recounted(block, np.array(answers, bool), context)
 
 
 class Select(Map):

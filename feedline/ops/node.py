@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from feedline.blocks.keys import derive
-from feedline.ops.base import Op
+from feedline.ops.base import Op, Share
 from feedline.ops.positions import Lap
 
 
@@ -23,6 +23,7 @@ class Node:
     id: int = 0  # its index in `Plan.nodes`
     place: int = 0  # its number among the keyed ops. Adding or merging maps changes no place, and so no random draw
     split_place: int = 0  # its number within the input of the nearest split, on which all the parts agree
+    resize_id: int = 0  # its number among those that keep a value in the `Rest`. It is the same in every world
     passes: float = 1  # the laps that it makes in one epoch
     throttled: bool = False  # whether it lies before a sync_wait, and so must not work ahead
     streamed: bool = False  # whether its rows come from a spool, through which they pass only once
@@ -48,8 +49,13 @@ class Node:
         return change(self.replace(inputs=tuple(child.rebuilt(change) for child in self.inputs)))
 
     @property
+    def share(self) -> Share:
+        """That of its op with the most shards."""
+        return max((op.share for op in self.ops() if op.share), key=lambda one: one.ranks, default=Share(0, 1, True))
+
+    @property
     def is_sharded(self) -> bool:
-        return any(op.share is not None and op.share.ranks > 1 for op in self.ops())
+        return self.share.ranks > 1
 
     def order_key(self, seed: int, lap: Lap) -> int:
         """The key of this node's random order in a lap."""

@@ -6,14 +6,18 @@ A router answers three questions about its node, by asking the routers of its in
 - `route`: which input rows make up these positions?
 - `checkpoint`: what must be saved to carry on from this position?
 
+For a change in the number of ranks it also says which input rows are still unread (`progress`), and what all ranks
+together have left (`share_out`).
+
 Routers live in the trainer's process and never touch a row's values. Once a run has started they are used only under
 its lock, so they must not block: user code and nested pipelines go through `in_background`.
 """
 
+import copy
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -22,6 +26,7 @@ from feedline.common.settings import Settings
 from feedline.ops.base import Op, Source, View
 from feedline.ops.node import Node
 from feedline.ops.positions import ENDLESS, Checkpoint, Lap, Size
+from feedline.ops.progress import Handover, Pending, Progress, Rest
 
 T = TypeVar("T")
 OpT = TypeVar("OpT", bound=Op)
@@ -105,6 +110,7 @@ class Routing:
 
     def __init__(self, root: Node, seed: int, settings: Settings) -> None:
         self.seed, self.settings, self.closed = seed, settings, False
+        self.rest = Rest()  # set before any router is used
         self.submit: Callable[[str, Callable[[], Any]], Future[Any]] = _call_now
         self.shared: dict[Any, Any] = {}  # for routers that work together
         self.routers: list[Router[Any]] = []  # by node id
@@ -206,10 +212,14 @@ class Router(Generic[OpT]):
         if self.inputs:
             self.inputs[0].restore(lap, checkpoint, resume)
 
-    def release(self, lap: Lap, position: int) -> None:
-        """Let go of what only the rows before `position` need. They will not be asked for again."""
+    def release(self, lap: Lap, position: int, keep_trace: bool = False) -> None:
+        """Let go of what only the rows before `position` need. They will not be asked for again.
+
+        A spool that reads ahead of the trainer passes `keep_trace`: blocks go, and what `progress` needs stays until
+        a later call without it.
+        """
         for child, inner, first in self.unread(lap, position):
-            child.release(inner, first)
+            child.release(inner, first, keep_trace)
 
     def forget(self, lap: Lap, restarting: bool = False) -> None:
         """Drop what is kept for a lap and the laps within it."""
@@ -219,6 +229,30 @@ class Router(Generic[OpT]):
                     del kept[inner]
         for child in self.inputs:
             child.forget(lap, restarting)
+
+    # Changing the number of ranks. Only the routers from the root down to each `Reshare` are asked.
+
+    def progress(self, lap: Lap, pending: Pending, parts: list[np.ndarray]) -> Progress:
+        """Which rows of the shards are read, if these of its own are not. The read parts of rows go to `parts`.
+
+        Raises `CannotMove` if that is not known.
+        """
+        return self.inputs[0].progress(lap, pending, parts)
+
+    def share_out(self, lap: Lap, ranks: list[Progress], handover: Handover) -> None:
+        """Given every rank's `progress`, record what they have left. Routers then begin that lap at position 0."""
+        self.inputs[0].share_out(lap, ranks, handover)
+
+    def was_moved(self, lap: Lap) -> bool:
+        """For a shard: whether one rank's state has carried the lap over from another world size."""
+        return False
+
+    def before_restart(self) -> Self:
+        """A copy of this tree that keeps what `forget` is about to drop, so that `progress` still works on it."""
+        twin = copy.copy(self)
+        vars(twin).update({name: kept.copy() for name, kept in vars(self).items() if isinstance(kept, dict)})
+        twin.inputs = [child.before_restart() for child in self.inputs]
+        return twin
 
     # Events.
 

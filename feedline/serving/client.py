@@ -9,6 +9,7 @@ from typing import Any
 
 import ray
 
+from feedline.actors import resizing
 from feedline.actors import state as states
 from feedline.actors.assembler import Assembler, Failed, Row
 from feedline.actors.job import Lost, fetch
@@ -80,7 +81,9 @@ class ServedFeed:
     def state(self) -> State:
         return self._state
 
-    def seek(self, state: State) -> None:
+    def seek(self, state: State | list[State]) -> None:
+        if isinstance(state, list):
+            state = resizing.the_same(state)
         place = states.read(state).place
         if state["ops"] != self.info.state["ops"]:
             raise ValueError(f'This state is not from the pipeline that "{self.name}" serves, or the data has changed.')

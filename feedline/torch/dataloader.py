@@ -3,7 +3,7 @@
 import copy
 import functools
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -141,8 +141,11 @@ class DataLoader(data.DataLoader):
             warn_once("DataLoader: PyTorch itself reads a DataPipe, so a state holds no place within it.")
         return copy.deepcopy(self._loaded.state if self._loaded else self._latest.state(self))
 
-    def load_state_dict(self, state_dict: State) -> None:
-        """Have the next loop carry on from a state. It also puts back the generators that later epochs draw from."""
+    def load_state_dict(self, state_dict: State | Sequence[State]) -> None:
+        """Have the next loop carry on from a state. It also puts back the generators that later epochs draw from.
+
+        Given a list with the state of every rank, a feedline pipeline can resume on another number of ranks.
+        """
         loaded = Loaded(self, state_dict)
         for _, kept in self._kept.values():
             kept.close()

@@ -54,7 +54,7 @@ class Iterator:
         if not progress.exhausted:
             epoch = loader._epoch
             progress.begin(loader, _loop_class(loader)(loader, saved), epoch)
-        loader._latest, loader._loaded, self._just_resumed = progress, None, saved is not None
+        loader._latest, loader._loaded, self._just_resumed = progress, None, bool(saved and saved["position"])
 
     def __iter__(self) -> Self:
         return self

@@ -7,6 +7,9 @@ from typing import Any
 
 from torch.utils.data import default_collate, default_convert
 
+from feedline.actors.plan.planner import plan_to_run
+from feedline.actors.reader import Reader
+from feedline.actors.state import State
 from feedline.blocks import keys
 from feedline.ops.batching.batch import Batch
 from feedline.ops.node import Node
@@ -231,6 +234,14 @@ class Streamed(Loop):
         if loader.batch_size is not None and loader.collate_fn is default_collate:
             tree = tree.then(Batch(loader.batch_size, loader.drop_last))
         return tree
+
+    @classmethod
+    def combined(cls, loader: Any, states: list[State]) -> State:
+        """The pipeline's state for this rank, given those of all earlier ranks."""
+        tree, chosen = cls.tree(loader), running.pipeline_settings(loader.timeout)
+        reader = Reader(lambda seed: plan_to_run(tree, seed, chosen), loader.dataset.seed, 0)
+        reader.seek(states)
+        return reader.state()
 
     def _rows(self, count: int) -> list[tuple[Any, ...]]:
         rows: list[tuple[Any, ...]] = []

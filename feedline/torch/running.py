@@ -163,8 +163,7 @@ class Batches(Loader):
 
     def carry_on(self, state: State) -> None:
         """Unlike `load_state_dict`, it stays within the state's epoch."""
-        self._prefetcher.seek(state)
-        self._moved(resumed=True)
+        self._seek(state)
 
     def wake(self) -> None:
         """More batches have been drawn."""

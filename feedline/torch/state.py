@@ -9,6 +9,7 @@
 | `pipeline` | For a feedline pipeline, its seed and the loop's epoch |
 | `ended` | Whether the loop had given its last batch |
 | `loop` | None, unless the trainer was within a loop: its `position`, its `layout`, and what `Loop.save` gives |
+| `after` | The state of a pipeline that is read in order, once its loop is over. Otherwise the key is left out |
 """
 
 import contextlib
@@ -22,7 +23,7 @@ from torch.utils.data import IterableDataset
 from feedline.blocks import keys
 from feedline.torch import generators, pipelines
 from feedline.torch.generators import GLOBAL
-from feedline.torch.loops import Loop, Saved
+from feedline.torch.loops import Loop, Saved, Streamed
 
 log = logging.getLogger("feedline")
 
@@ -68,7 +69,8 @@ class Progress:
         loop = self.loop
         drew_from = {name: GLOBAL[name] for name in (Loop if loop is None else loop).drew_from}
         saved = {} if loop is None else loop.save() | {"position": loop.position, "layout": self._layout}
-        return {
+        after = {"after": saved["state"]} if self.exhausted and isinstance(loop, Streamed) else {}
+        return after | {
             KEY: VERSION,
             "rank": pipelines.rank_and_world()[0],
             "initial_seed": _initial_seed(loader),
@@ -101,10 +103,53 @@ def _check(state: Any, layout: dict[str, Any]) -> None:
             )
 
 
+def _pipeline_state(state: State) -> State | None:
+    return (state["loop"] or {}).get("state") or state.get("after")
+
+
+def _own(states: list[State]) -> State:
+    """For a dataset that is no pipeline, or before any loop. `_check` has refused other world sizes within an epoch."""
+    (rank, world), ranks = pipelines.rank_and_world(), [state["rank"] for state in states]
+    within_epoch = any(state["loop"] and not state["ended"] for state in states)
+    for number in range(max(len(states), world * within_epoch)):
+        if ranks.count(number) != 1:
+            raise ValueError(f"The list needs the state of rank {number} once, and has those of the ranks {ranks}.")
+    return states[ranks.index(rank if len(states) == world else 0)]
+
+
+def _combined(loader: Any, states: list[Any]) -> State:
+    """This rank's state, given those of all earlier ranks."""
+    if not states:
+        raise ValueError("The list of states is empty. Pass the state of every rank.")
+    for index, state in enumerate(states):
+        try:
+            _check(state, _layout(loader))
+        except ValueError as error:
+            raise ValueError(f"Item {index} of the list of states: {error}") from error
+    inner: list[Any] = list(map(_pipeline_state, states))
+    if not (isinstance(loader.dataset, pipelines.StreamedRows) and any(inner)):
+        return _own(states)
+    if None in inner:
+        raise ValueError(f"Item {inner.index(None)} of the list of states is from a loader that had not begun a loop.")
+    mine = Streamed.combined(loader, inner)
+    for state, theirs in zip(states, inner):
+        if (theirs["world"], theirs["ranks"]) == (mine["world"], mine["ranks"]):
+            return state
+    earliest = min(zip(states, inner), key=lambda pair: (pair[1]["epoch"], pair[1]["position"]))[0].copy()
+    if earliest["ended"]:
+        if "rest" not in mine:
+            return earliest | {"loop": earliest["loop"] and earliest["loop"] | {"state": mine}, "after": mine}
+        earliest["epoch"] = None if earliest["epoch"] is None else earliest["epoch"] + 1
+    loop = {"state": mine, "position": mine["position"], "layout": {}}
+    earliest.pop("after", None)
+    return earliest | {"pipeline": [mine["seed"], mine["epoch"]], "ended": False, "loop": loop}
+
+
 class Loaded:
     """A state that waits for the next loop. Making one checks it, and puts the generators back."""
 
     def __init__(self, loader: Any, state: Any) -> None:
+        state = _combined(loader, list(state)) if isinstance(state, list | tuple) else state
         _check(state, _layout(loader))
         self.state = state = copy.deepcopy(state)
         if state["rank"] != (rank := pipelines.rank_and_world()[0]):
@@ -130,7 +175,7 @@ class Loaded:
                 holder[name] = {key: value for key, value in holder.get(name, {}).items() if key in shared}
             if "seed" in loop:
                 loop["seed"] = keys.derive(loop["seed"], rank) >> 2
-            if loop and not state["ended"] and state["epoch"] is None:
+            if loop and "state" not in loop and not state["ended"] and state["epoch"] is None:
                 message = "DataLoader: this state is from rank %d, which was seeded differently, so a random order "
                 message += "is not carried on by rank %d. Save a state on each rank, or seed them alike."
                 log.warning(message, state["rank"], rank)
@@ -151,6 +196,7 @@ class Loaded:
         if state["pipeline"] is not None:
             seed, epoch = state["pipeline"]
             loader.dataset.epochs.count(epoch, seed)
+            loader.dataset.epochs.loaded(_pipeline_state(state) or {}, epoch + 1)
             if now is not None and now > epoch:
                 loader.dataset.set_epoch(now)
         if None not in (state["next_epoch"], now) and now < state["next_epoch"]:

@@ -9,6 +9,7 @@ from simulation import Simulation
 from support import firsts, numbers, streamed
 
 import feedline as ds
+from feedline.actors.job import Lost
 
 
 def plan_of(dataset, rng, **settings):
@@ -122,3 +123,28 @@ def test_the_peak_of_held_bytes_stays_within_the_budget(name):
         peaks.append(simulation.peak_bytes / budget)
     assert max(peaks) <= 1, np.argmax(peaks)
     assert max(peaks) > 0.3, "the budget never came into play"
+
+
+class Tracing(Simulation):
+    """Asks which rows are read after each step of the consumer, during which the run may have restarted."""
+
+    def dawdle(self):
+        super().dawdle()
+        if self.has_fault():
+            self.scheduler._restart(Lost("a block that was being worked ahead is gone"))
+        epoch, position, _ = self.scheduler._taken
+        self.found[position] = self.scheduler.progress(epoch, position)
+
+
+def test_the_rows_that_a_state_calls_read_are_the_same_on_any_schedule():
+    rows = numbers(60, num_shards=2, shard_id=1).shuffle(4).filter(lambda x: x % 4).shuffle(6)
+    packs = rows.map(lambda x: np.full(x % 7, x)).pack(4).shuffle(3)
+    dataset, seen = ds.mix([packs, packs.filter(lambda x, *_: x[0] % 3)], [1, 9]).batch(2), {}
+    for seed in range(6):
+        rng = random.Random(seed)
+        simulation = Tracing(plan_of(dataset, rng), rng, faults=8, epochs=1, resumes=seed % 2)
+        simulation.found = {}
+        simulation.rows()
+        for position, progress in simulation.found.items():
+            assert progress is not None and seen.setdefault(position, progress) == progress, (seed, position)
+    assert len(seen) > 5

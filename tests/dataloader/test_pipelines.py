@@ -1,5 +1,8 @@
 """feedline pipelines as the datasets of a `DataLoader`, and inside PyTorch's own workers."""
 
+import itertools
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -140,3 +143,32 @@ def test_inside_pytorchs_workers_a_pipeline_is_right_or_refused():
     shuffled.set_epoch(3)
     assert read(shuffled, 1) == firsts(shuffled)
     assert sorted(read(lambda info: numbers(6, num_shards=info.num_workers, shard_id=info.id), 2)) == [*range(6)]
+
+
+@pytest.mark.parametrize("sharded", [True, False])
+@pytest.mark.parametrize("steps", [[3, 1, 2, 2], [2, 99, 1, 5]])
+def test_the_states_of_four_ranks_that_filter_and_pack_resume_on_three(sharded, steps, monkeypatch):
+    def loader(world, rank):
+        for name, value in {"is_initialized": True, "get_world_size": world, "get_rank": rank}.items():
+            monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+        rows = numbers(120, **({"num_shards": world, "shard_id": rank} if sharded else {"shuffle": True}))
+        packs = rows.filter(lambda x: x % 5).map(lambda x: 10 * x + np.arange(3)).pack(4)
+        return DataLoader(packs.mark_padding().map(lambda x, pad: x * ~pad, ["x", "is_padding"], "x"), 2)
+
+    read, states = [], []
+    for rank, count in enumerate(steps):
+        old = loader(4, rank)
+        read += flat(itertools.islice(old, count))
+        states.append(json.loads(json.dumps(old.state_dict())))
+    for rank in range(3):
+        (new := loader(3, rank)).load_state_dict(states)
+        read += flat(new)
+    tokens = [10 * x + n for x in range(120) if x % 5 for n in range(3)]
+    assert sorted(set(read) - {0}) == tokens
+    assert np.count_nonzero(read) - len(tokens) == (0 if sharded else 4), "the loader's own shards get a pack to pad"
+    (ordinary := loader(3, 2)).set_epoch(1)
+    assert firsts(new) == firsts(ordinary)
+    with pytest.raises(ValueError, match="lacks the state of rank 0"):
+        new.load_state_dict(states[1:])
+    (same := loader(4, 3)).load_state_dict(states)
+    assert firsts(same) == firsts(loader(4, 3))[steps[3] :]

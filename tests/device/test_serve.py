@@ -82,7 +82,7 @@ def test_ranks_resume_from_a_state_on_another_world_size_and_batch_size(name):
 
     def finish(rank):
         with ds.connect(name, rank) as connection:
-            connection.load_state_dict(json.loads(states[0]))
+            connection.load_state_dict(list(map(json.loads, states)) if rank else json.loads(states[0]))
             return firsts(connection)
 
     expected = firsts(numbers(90, shuffle=True).filter(lambda x: x < 72))
@@ -205,6 +205,8 @@ def test_mistakes_are_named(name):
             ds.connect(name, 2)
         with pytest.raises(ValueError, match="not from the pipeline"):
             ds.connect(name, 0).load_state_dict(numbers(5).create_tuple_iterator().state_dict())
+        with ds.connect(name, 0) as connection, pytest.raises(ValueError, match="Items 0 and 1 of the list"):
+            connection.load_state_dict([state := connection.state_dict(), state | {"position": 3}])
         assert all("Load one state on every rank" in str(error) for error in on_ranks(2, disagree))
         ds.config.set_stall_timeout(1)
         with pytest.raises(ds.OpError, match=r"ranks \[1\] have not begun"):

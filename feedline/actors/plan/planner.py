@@ -8,13 +8,15 @@ from feedline.actors.plan.spools import Count, with_spools, without_spools
 from feedline.common.settings import ErrorSamplesMode, Settings
 from feedline.ops.base import View
 from feedline.ops.node import Node
+from feedline.ops.reshares import with_reshares
 from feedline.ops.rewrite import rewritten
 
 
 def plan_to_run(tree: Node, seed: int, settings: Settings) -> Plan:
     written = _resolved(_numbered(tree))
     root, tail = rewritten(written, settings)
-    root = with_spools(_with_throttles_last(root)[0], _drops_bad_rows(settings), counts_bad_rows=False)
+    root = with_reshares(_with_throttles_last(root)[0], written, settings)
+    root = with_spools(root, _drops_bad_rows(settings), counts_bad_rows=False)
     return Plan(root, seed, settings, written, tail)
 
 
@@ -92,7 +94,7 @@ def _with_throttles_last(node: Node, batched_later: bool = False) -> tuple[Node,
 
 def _without_last_maps(node: Node) -> Node:
     """A tree with the same number of rows, less the work that cannot change that number."""
-    if not node.op.one_to_one or not node.inputs:
+    if not node.op.one_to_one or not node.inputs or node.op.reshares:  # which may hold its input's checkpoint
         return node.replace(op=node.op.for_counting())
     inputs = tuple(map(_without_last_maps, node.inputs))
     return node.replace(inputs=inputs) if isinstance(node.op, View) else inputs[0]

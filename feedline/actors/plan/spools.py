@@ -3,7 +3,7 @@
 import enum
 
 from feedline.ops.base import Map, Op, Source, Stream, View
-from feedline.ops.lengths import ByLength, Measure
+from feedline.ops.lengths import ByLength, Identify, Measure
 from feedline.ops.node import Node
 
 
@@ -15,8 +15,9 @@ class Spool(Op):
 
     name = "spool"
 
-    def __init__(self, follows: str) -> None:
+    def __init__(self, follows: str, traces: bool) -> None:
         self.follows = follows  # the title of the op that messages name in its place
+        self.traces = traces  # whether it must be able to say which input rows are unread
 
     def describe(self) -> str:
         return ""
@@ -39,8 +40,16 @@ class _Drift(enum.IntEnum):
     ANY = 2  # any number of rows may come
 
 
+def maps_before_spool(node: Node) -> list[Node]:
+    """The run of maps that ends with a spool's input, last first."""
+    return [node, *maps_before_spool(node.inputs[0])] if isinstance(node.op, Map) else []
+
+
 def _spooled(node: Node, follows: Op | None = None) -> Node:
-    return Node(Spool((follows or node.op).title), (node,), node.columns, throttled=node.throttled, streamed=True)
+    op = Spool((follows or node.op).title, any(one.reshares for one in node.ops()))
+    if op.traces and not isinstance(node.op, Measure) and any(one.op.cuts_rows for one in maps_before_spool(node)):
+        node = Node(Identify(), (node,), node.columns, throttled=node.throttled, streamed=node.streamed)
+    return Node(op, (node,), node.columns, throttled=node.throttled, streamed=True)
 
 
 def _with_lengths(node: Node, op: ByLength, child: Node, drift: _Drift) -> Node:
@@ -87,4 +96,4 @@ def with_spools(root: Node, drops_bad_rows: bool, counts_bad_rows: bool) -> Node
 
 
 def without_spools(root: Node) -> Node:
-    return root.rebuilt(lambda node: node.inputs[0] if isinstance(node.op, Spool | Measure) else node)
+    return root.rebuilt(lambda node: node.inputs[0] if isinstance(node.op, Spool | Measure | Identify) else node)

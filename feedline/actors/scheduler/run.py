@@ -25,6 +25,7 @@ from feedline.actors.scheduler.scheduler import Place, Scheduler
 from feedline.actors.scheduler.tickets import Task, Ticket
 from feedline.common.errors import BadRow, OpError
 from feedline.ops.positions import ENDLESS, Lap
+from feedline.ops.progress import Progress
 from feedline.ops.router import Routing
 
 _TICK = 0.2  # seconds between looks at the workers and at the consumer's wait
@@ -150,6 +151,10 @@ class Run:
     def place(self, epoch: int, position: int) -> Place:
         with self._lock:
             return self._scheduler.place(epoch, position)
+
+    def progress(self, epoch: int, position: int) -> Progress:
+        with self._lock:
+            return self._scheduler.progress(epoch, position)
 
     def put_back(self, ticket: Ticket, cause: Lost) -> None:
         with self._lock:

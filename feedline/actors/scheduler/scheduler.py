@@ -15,7 +15,8 @@ from feedline.actors.scheduler.spool import SpoolLap, SpoolRouter, spools_of
 from feedline.actors.scheduler.tickets import Load, Task, TaskBuilder, Ticket, available, handles
 from feedline.common.errors import OpError
 from feedline.ops.positions import ENDLESS, Checkpoint, Lap, Size
-from feedline.ops.router import Resume, Routing
+from feedline.ops.progress import Pending, Progress, parts_to_json
+from feedline.ops.router import CannotMove, Resume, Router, Routing
 
 log = logging.getLogger("feedline")
 
@@ -74,6 +75,7 @@ class Scheduler:
         self._spool_laps: dict[SpoolRouter, list[SpoolLap]] = {spool: [] for spool in self._spools}  # at the last pump
         self._stopped = False
         self._restarts = Attempts()
+        self._before_restart: Router[Any] | None = None  # the routers as they were, until they have caught up again
         self.committed = Place(lap.epoch)
         self.commit(lap.epoch, position)
 
@@ -94,7 +96,7 @@ class Scheduler:
         self.ready_bytes -= ticket.nbytes
         epoch = ticket.lap.epoch
         self._taken = Place(epoch, ticket.start + ticket.count) if ticket.count else Place(epoch + 1)
-        self._taken_bytes = ticket.nbytes
+        self._taken_bytes, self._before_restart = ticket.nbytes, None
         return ticket
 
     def place(self, epoch: int, position: int) -> Place:
@@ -104,6 +106,15 @@ class Scheduler:
         if self._epoch_sizes.get(epoch) == position:
             return Place(epoch + 1)
         return Place(epoch, position, self._root.checkpoint(self._lap_of(epoch), position))
+
+    def progress(self, epoch: int, position: int) -> list[Progress] | None:
+        """Which rows of the shards, and which parts of rows, lie before a position that this run has brought."""
+        parts: list[Any] = []
+        try:
+            rows = (self._before_restart or self._root).progress(self._lap_of(epoch), Pending(position), parts)
+        except CannotMove:
+            return None
+        return [rows, parts_to_json(parts)]
 
     def commit(self, epoch: int, position: int) -> None:
         """The consumer is done with the rows before a position: let go of them."""
@@ -147,6 +158,7 @@ class Scheduler:
         self.stop()
         self.ready.clear()
         self.ready_rows = self.ready_bytes = 0
+        self._before_restart = self._before_restart or self._root.before_restart()
         epoch, position, checkpoint = self.committed
         for old in range(epoch, self._lap.epoch + 1):
             self._root.forget(Lap(old), restarting=True)

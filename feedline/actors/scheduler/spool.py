@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline.actors.job import Combine, Given, Handle, Job, Report
-from feedline.actors.plan.spools import Count, Spool
+from feedline.actors.plan.spools import Count, Spool, maps_before_spool
+from feedline.actors.scheduler.lineage import LENGTH, OFFSET, BatchLineage, Lineage, origins, without_parts
 from feedline.actors.scheduler.tickets import Load, Task, TaskBuilder, Ticket, available
 from feedline.blocks.block import Block
 from feedline.blocks.columns import Rows
@@ -19,6 +20,7 @@ from feedline.ops.base import Stream
 from feedline.ops.joins import Merge
 from feedline.ops.lengths import Lengths, MeasureRouter
 from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.progress import NONE_READ, Pending, Progress
 from feedline.ops.router import CannotMove, Resume, Router, Unread
 
 # The share of bad rows is judged over at least this many rows, so that one early failure does not end a run.
@@ -33,7 +35,13 @@ class HeldBlock(NamedTuple):
     handle: Handle
     rows: np.ndarray | None
     nbytes: int
-    lengths: np.ndarray | None = None  # of all its rows, behind a `Measure`
+    trace: np.ndarray | None = None  # of those positions, if the spool keeps a lineage
+
+    def picked(self, which: np.ndarray) -> "HeldBlock":
+        rows = which if self.rows is None else self.rows[which]
+        return self._replace(
+            count=len(rows), rows=rows, trace=None if self.trace is None else self.trace.take(which, 1)
+        )
 
 
 class RestartPoint(NamedTuple):
@@ -61,9 +69,12 @@ class SpoolLap:
     opening: tuple[int, Checkpoint] | None = (0, None)  # for a stream, until its first ticket
     tickets: collections.deque[Ticket] = field(default_factory=collections.deque)  # issued and not yet absorbed
     input_checkpoints: list[tuple[int, Checkpoint]] = field(default_factory=list)  # at the starts of recent tickets
+    tasks: dict[Ticket, list[Task]] = field(default_factory=dict)  # all of each ticket's, whose reports trace its rows
     issued_all: bool = False
     # Rows.
     blocks: list[HeldBlock] = field(default_factory=list)
+    lineage: Lineage = field(default_factory=Lineage)
+    batches: BatchLineage = field(default_factory=BatchLineage)  # in its place, behind a stream that makes batches
     held_bytes: int = 0
     known: int = 0
     want: int = 0
@@ -80,6 +91,8 @@ class SpoolLap:
 
     def append(self, block: HeldBlock) -> None:
         self.blocks.append(block)
+        if block.trace is not None:
+            self.lineage.append(block.start, block.trace)
         self.known += block.count
         self.held_bytes += block.nbytes
 
@@ -99,6 +112,8 @@ class SpoolRouter(Router[Spool], of=Spool):
         # The router whose positions tickets count. A stream that is a source has none: its tickets ask for some rows.
         self.upstream = below if self._stream is None else next(iter(below.inputs), None)
         self._replacing = self.routing.settings.error_mode == ErrorSamplesMode.REPLACE
+        self._batching = self._stream is not None and below.op.batches
+        self._recounting = [node.id for node in maps_before_spool(below.node)[::-1] if not node.op.one_to_one]
 
     def _state(self, lap: Lap) -> SpoolLap:
         return self.laps.get(lap) or self.laps.setdefault(lap, SpoolLap(lap))
@@ -128,7 +143,7 @@ class SpoolRouter(Router[Spool], of=Spool):
             if upstream is not None:
                 ticket.count, size = available(upstream, state.lap, ticket.start, rows)
                 ticket.last, ticket.input_size = size.final and ticket.start + ticket.count >= size.known, size.known
-                upstream.release(state.lap, ticket.start)
+                upstream.release(state.lap, ticket.start, self.op.traces)
                 if not ticket.last and (not ticket.count or (ticket.count < rows and state.tickets)):
                     return None
                 below = upstream.checkpoint(state.lap, ticket.start)
@@ -143,56 +158,72 @@ class SpoolRouter(Router[Spool], of=Spool):
         state.next_input += ticket.count
         state.issued_all = ticket.last or ticket.error is not None
         state.tickets.append(ticket)
+        state.tasks[ticket] = ticket.tasks
         return ticket
 
     def absorb(self, state: SpoolLap, ticket: Ticket) -> None:
         """Take the blocks of the lap's oldest ticket, which has finished."""
         state.error = ticket.error
         position, extra, last = ticket.start + ticket.count, None, ticket.last
-        for task in ticket.inputs:
+        tasks = state.tasks.pop(ticket)
+        traces_rows = self.op.traces and not self._batching
+        made_from = origins(ticket, tasks, self._recounting) if traces_rows else [None] * len(ticket.inputs)
+        for task, positions in zip(ticket.inputs, made_from):
             assert isinstance(task, Task)
             if state.error is None:
-                self._take_block(state, task.handle, task.report, self._measured(ticket, task.report))
+                self._take_block(state, task.handle, task.report, self._trace(ticket, task.report, positions))
+            if self.op.traces and self._batching:
+                state.batches.extend(task.report)
             if task.report.checkpoint is not None:
                 (position, extra), last = task.report.checkpoint, task.report.done
         state.error = state.error or self._too_many_bad(state, max(ticket.input_size, position), last)
         if state.error is None:
             state.final = last
-            if last and state.unreplaced and (good := state.last_good) is not None and good.rows is not None:
-                count = state.unreplaced
-                state.append(good._replace(start=state.known, count=count, rows=good.rows.repeat(count)))
+            if last and state.unreplaced and (good := state.last_good) is not None:
+                self._hold(state, good, np.zeros(state.unreplaced, np.int64))
             self._add_restart_point(state, position, extra)
 
-    def _measured(self, ticket: Ticket, report: Report) -> np.ndarray | None:
-        """The lengths of a block's rows, if they were measured. A row that does not go with earlier ones is bad."""
-        measure = self.inputs[0]
-        if not (isinstance(measure, MeasureRouter) and report.rows):
-            return None
-        note = next(note for _, note in report.notes if isinstance(note, Lengths))
-        lengths, faults = measure.checked(ticket.lap, note)
-        if faults and self.routing.settings.error_mode == ErrorSamplesMode.RETURN:
-            report.rows, report.error = next(iter(faults.items()))
-        else:
-            ticket.faults += faults.values()
-        return lengths[: report.rows]
+    def _trace(self, ticket: Ticket, report: Report, made_from: np.ndarray | None) -> np.ndarray | None:
+        """That of a block's rows, if it needs one. A measured row that does not go with earlier ones is bad."""
+        note = next((note for _, note in report.notes if isinstance(note, Lengths)), None)
+        if note is None:
+            return None if made_from is None else made_from[None]
+        lengths = note.lengths
+        if isinstance(measure := self.inputs[0], MeasureRouter):
+            lengths, faults = measure.checked(ticket.lap, note)
+            if faults and self.routing.settings.error_mode == ErrorSamplesMode.RETURN:
+                report.rows, report.error = next(iter(faults.items()))
+            else:
+                ticket.faults += faults.values()
+        zeros = np.zeros_like(lengths)
+        return np.stack([zeros if made_from is None else made_from, note.ids, zeros, lengths])[:, : report.rows]
 
-    def _take_block(self, state: SpoolLap, handle: Handle, report: Report, lengths: np.ndarray | None) -> None:
+    def _take_block(self, state: SpoolLap, handle: Handle, report: Report, trace: np.ndarray | None) -> None:
         rows, count = None, report.rows
         state.bad += len(report.gaps)
         if self._replacing and (state.unreplaced or report.gaps):  # each gap takes the good row after it once more
             gaps = np.array([0] * state.unreplaced + list(report.gaps), np.int64)
             state.unreplaced = int((gaps == count).sum())
             rows = np.sort(np.concatenate([np.arange(count), gaps[gaps < count]]))
-            count = len(rows)
         if count:
-            state.append(HeldBlock(state.known, count, handle, rows, report.nbytes, lengths))
+            self._hold(state, block := HeldBlock(0, count, handle, None, report.nbytes, trace), rows)
             if self._replacing:
-                state.last_good = HeldBlock(0, 1, handle, np.array([report.rows - 1]), 0, lengths)
+                state.last_good = block.picked(np.array([count - 1]))._replace(nbytes=0)
         state.error = report.error
+
+    def _hold(self, state: SpoolLap, block: HeldBlock, rows: np.ndarray | None) -> None:
+        """Add some rows of a block, or all, less what earlier ranks have read of them."""
+        block = block if rows is None else block.picked(rows)
+        parts = self.routing.rest.parts(state.lap.epoch)
+        if self.op.traces and block.trace is not None and (cut := without_parts(block.trace, parts)):
+            block = block.picked(cut[0])._replace(trace=cut[1])
+        if block.count:
+            state.append(block._replace(start=state.known))
 
     def _too_many_bad(self, state: SpoolLap, total: int, last: bool) -> OpError | None:
         limit = self.routing.settings.error_limit
-        if state.bad <= limit * max(total, _FEWEST_JUDGED) and not (last and state.bad and not state.known):
+        all_bad = last and state.bad and not state.known and not self.routing.rest.covers(state.lap.epoch)
+        if state.bad <= limit * max(total, _FEWEST_JUDGED) and not all_bad:
             return None
         return OpError(
             f"{self.op.follows}: {state.bad} of {total} rows are bad, which is all of them or more than the "
@@ -210,15 +241,9 @@ class SpoolRouter(Router[Spool], of=Spool):
 
     # Reading.
 
-    def lengths(self, lap: Lap, start: int) -> np.ndarray:
-        """Those of the rows that it holds from a position on."""
-        blocks, found = self.laps[lap].blocks, [np.empty(0, np.int64)]
-        for block in blocks[bisect.bisect_right(blocks, start, key=lambda block: block.start + block.count) :]:
-            assert block.lengths is not None
-            found.append(
-                (block.lengths if block.rows is None else block.lengths[block.rows])[max(0, start - block.start) :]
-            )
-        return np.concatenate(found)
+    def pieces(self, lap: Lap, low: int, high: int) -> tuple[np.ndarray, np.ndarray]:
+        trace = self.laps[lap].lineage.between(low, high)
+        return trace[OFFSET], trace[LENGTH]
 
     def held_rows(self, lap: Lap, positions: np.ndarray, inputs: list[Handle | Task]) -> tuple[Job, int]:
         """Add the blocks that hold some rows to `inputs`. Returns the job that picks the rows, and their bytes."""
@@ -248,9 +273,12 @@ class SpoolRouter(Router[Spool], of=Spool):
 
     # Saving, restoring and letting go.
 
+    def _lineage(self, state: SpoolLap) -> Lineage | BatchLineage:
+        return state.batches if self._batching else state.lineage
+
     def _restart_index(self, state: SpoolLap, position: int) -> int:
-        # Under REPLACE the last rows of a lap may need the good row before them, so start at least one row early.
-        reach = position - self._replacing
+        # Start at least one row early where the row before is needed: to replace the last ones, or for its trace.
+        reach = position - (self._replacing or self.op.traces)
         return max(0, bisect.bisect_right(state.restart_points, reach, key=lambda point: point.output) - 1)
 
     def checkpoint(self, lap: Lap, position: int) -> Checkpoint:
@@ -262,24 +290,37 @@ class SpoolRouter(Router[Spool], of=Spool):
         if resume.moved:
             raise CannotMove(
                 f"This state cannot move to another world size: what {title} gives depends on the "
-                "rank's own rows. Use serve() to share one pipeline among the ranks."
+                "rank's own rows. Pass a list with the state of every rank, or use serve()."
             )
         at = RestartPoint(*checkpoint)
         self.laps[lap] = SpoolLap(lap, [at], at.input, (at.input, at.extra), known=at.output, bad=at.bad)
+        self.laps[lap].batches = BatchLineage(at.output)
         if self.upstream is not None and at.below is not None:
             self.upstream.restore(lap, at.below, Resume(replay=title))
 
-    def release(self, lap: Lap, position: int) -> None:
+    def release(self, lap: Lap, position: int, keep_trace: bool = False) -> None:
         state = self._state(lap)
         passed = bisect.bisect_right(state.blocks, position, key=lambda block: block.start + block.count)
         state.held_bytes -= sum(block.nbytes for block in state.blocks[:passed])
         del state.blocks[:passed]
         del state.restart_points[: self._restart_index(state, position)]
+        if not keep_trace and (first := self._lineage(state).release(position)) is not None and self.op.traces:
+            self.inputs[0].release(lap, first)
+
+    def progress(self, lap: Lap, pending: Pending, parts: list[np.ndarray]) -> Progress:
+        if not pending.start:
+            return NONE_READ
+        return super().progress(lap, self._lineage(self._state(lap)).traced(pending, parts), parts)
+
+    def joined(self, shares: list[tuple[Checkpoint, Pending, int]]) -> Checkpoint:
+        assert self._stream is not None
+        points = [(RestartPoint(*checkpoint or ()), pending, stop) for checkpoint, pending, stop in shares]
+        return list(RestartPoint(extra=self._stream.op.joined([(at.input, at.extra, *rest) for at, *rest in points])))
 
     def drop_blocks(self) -> None:
         """For a run that has ended. Checkpoints still work."""
         for state in self.laps.values():
-            state.blocks, state.held_bytes, state.last_good = [], 0, None
+            state.blocks, state.held_bytes, state.last_good, state.tasks = [], 0, None, {}
 
 
 class CountRouter(Router[Count], of=Count):

@@ -18,6 +18,7 @@ from feedline.ops.joins import Group
 from feedline.ops.maps import require_columns
 from feedline.ops.ordering.samplers import as_indices, require_in_range
 from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.progress import Pending, Progress
 from feedline.ops.router import CannotMove, Part, Resume, Route, Router, Unread
 from feedline.ops.transform import function_name
 from feedline.ops.user_objects import pass_epoch_to, scratch_copy
@@ -65,7 +66,7 @@ class Batch(View):
     """Batches of `rows` rows. With `pad` they are padded; `listed` are the columns that a `PerBatch` takes as lists."""
 
     name = "batch"
-    joins = batches = True
+    joins = batches = resizes = True
     pad: PadInfo | None = None
     listed: Sequence[str] | None = None  # empty for all
 
@@ -99,14 +100,26 @@ class _GroupingRouter(Router[BatchT]):
             return _Listed(node, sizes, op.listed, positions)
         return Group(node, sizes) if op.pad is None else PaddedGroup(node, sizes, op.pad)
 
-    def consecutive(self, lap: Lap, positions: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Route:
-        """The route for batches of the input rows from `starts` to `ends`, or to the input's end."""
+    def route(self, lap: Lap, positions: np.ndarray) -> Route:
+        """A batch has the input rows up to the next one's first, or to the input's end."""
+        starts, ends = self.first_rows(lap, positions), self.first_rows(lap, positions + 1)
         sizes = np.minimum(ends, self.inputs[0].size(lap, int(ends.max())).known) - starts
         return Route([Part(self.inputs[0], lap, _runs(starts, sizes))], self.group(sizes, positions))
 
     def within_input(self, lap: Lap, row: int) -> int:
         known, final = self.inputs[0].size(lap, row)
         return min(row, known) if final else row
+
+    def first_rows(self, lap: Lap, batches: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def progress(self, lap: Lap, pending: Pending, parts: list[np.ndarray]) -> Progress:
+        start = self.within_input(lap, int(self.first_rows(lap, np.array([pending.start]))[0]))
+        if not len(batches := pending.earlier):
+            return super().progress(lap, Pending(start), parts)
+        starts = self.first_rows(lap, batches)
+        rows = _runs(starts, np.minimum(self.first_rows(lap, batches + 1), start) - starts)
+        return super().progress(lap, Pending(start, rows), parts)
 
     def restore_input(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> tuple[int, int]:
         """Returns the number and the first row of the batch that a checkpoint stands at."""
@@ -129,27 +142,24 @@ class _BatchRouter(_GroupingRouter[Batch], of=Batch):
         # with another batch size: after 3 batches of 4, batches of 8 go on from (3, 12).
         self._anchors: dict[Lap, tuple[int, int]] = self.per_lap()
 
-    def _first_row(self, lap: Lap, batch: Any) -> Any:
+    def first_rows(self, lap: Lap, batches: Any) -> Any:
         first, row = self._anchors.get(lap, (0, 0))
-        return row + (batch - first) * self.op.batch_rows
+        return row + (batches - first) * self.op.batch_rows
 
     def size(self, lap: Lap, want: int) -> Size:
         first, row = self._anchors.get(lap, (0, 0))
-        known, final = self.inputs[0].size(lap, min(self._first_row(lap, max(want, first)), ENDLESS))
+        known, final = self.inputs[0].size(lap, min(self.first_rows(lap, max(want, first)), ENDLESS))
         if known == ENDLESS:
             return Size(ENDLESS, False)
         # An anchor can lie past the input's end, if it was saved before that end was known. This then counts back.
         whole, rest = divmod(known - row, self.op.batch_rows)
         return Size(max(0, first + whole + bool(rest and final and not self.op.drop_remainder)), final)
 
-    def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        return self.consecutive(lap, positions, self._first_row(lap, positions), self._first_row(lap, positions + 1))
-
     def unread(self, lap: Lap, position: int) -> list[Unread]:
-        return super().unread(lap, self.within_input(lap, self._first_row(lap, position)))
+        return super().unread(lap, self.within_input(lap, self.first_rows(lap, position)))
 
     def own_checkpoint(self, lap: Lap, position: int, inputs: list[Checkpoint]) -> Checkpoint:
-        return [position, self.within_input(lap, self._first_row(lap, position)), self.op.batch_rows, inputs[0]]
+        return [position, self.within_input(lap, self.first_rows(lap, position)), self.op.batch_rows, inputs[0]]
 
     def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
         self._anchors[lap] = self.restore_input(lap, checkpoint, resume)
@@ -236,10 +246,9 @@ class _ComputedBatchRouter(_GroupingRouter[ComputedBatch], of=ComputedBatch):
             if known == end or count >= want or not self._extend(lap, edges, want, known):
                 return Size(count, final and known == end)
 
-    def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        edges = self._edges[lap]
-        bounds = np.array([edges.starts[i : i + 2] for i in (positions - edges.first).tolist()])
-        return self.consecutive(lap, positions, bounds[:, 0], bounds[:, 1])
+    def first_rows(self, lap: Lap, batches: np.ndarray) -> np.ndarray:
+        edges = self._edges.setdefault(lap, _Edges())
+        return np.array([edges.starts[index] for index in (batches - edges.first).tolist()])
 
     def _latest_known(self, lap: Lap, position: int) -> tuple[int, int]:
         """The batch at `position` and its first row, or if that is not yet known the last batch that is."""
@@ -259,18 +268,20 @@ class _ComputedBatchRouter(_GroupingRouter[ComputedBatch], of=ComputedBatch):
         batch, row = self.restore_input(lap, checkpoint, resume)
         self._edges[lap] = _Edges(batch, [row])
 
-    def release(self, lap: Lap, position: int) -> None:
+    def release(self, lap: Lap, position: int, keep_trace: bool = False) -> None:
         batch, row = self._latest_known(lap, position)
-        edges = self._edges[lap]
-        del edges.starts[: batch - edges.first]
-        edges.first = batch
-        self.inputs[0].release(lap, row)
+        if not keep_trace:
+            edges = self._edges[lap]
+            del edges.starts[: batch - edges.first]
+            edges.first = batch
+        self.inputs[0].release(lap, row, keep_trace)
 
 
 class SampledBatch(Batch):
     """Batches whose rows an iterable of index lists names."""
 
     name = "batch_sampler"
+    resizes = False
     runs_in = RunsIn.TRAINER
     user_code = True
 

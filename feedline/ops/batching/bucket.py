@@ -15,6 +15,7 @@ from feedline.ops.batching.padding import PaddedGroup, PadInfo
 from feedline.ops.context import Context
 from feedline.ops.maps import require_columns
 from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.tracing import Grouped
 from feedline.ops.transform import function_name
 
 
@@ -31,7 +32,7 @@ class Bucket(Stream):
     drop_remainder: bool
 
     name = "bucket_batch_by_length"
-    batches = True
+    batches = resizes = True
 
     def __post_init__(self) -> None:
         self.user_code = self.length is not None
@@ -75,7 +76,12 @@ class _Buckets(Cursor):
     def __init__(self, op: Bucket, position: int, firsts: list[int]) -> None:
         self.op, self.position = op, position
         self.firsts = list(firsts)  # per bucket, the rows before this position have left
-        self.waiting: list[list[Block]] = [[] for _ in op.sizes]
+        self.waiting: list[dict[int, Block]] = [{} for _ in op.sizes]  # by position
+
+    def _emptied(self, bucket: int, stop: int, context: Context) -> Block:
+        rows, self.waiting[bucket] = self.waiting[bucket], {}
+        context.note(Grouped(list(rows), np.array([at for others in self.waiting for at in others], np.int64), stop))
+        return self.op.batch(context.node, bucket, list(rows.values()))
 
     def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
         op, start = self.op, self.position
@@ -93,16 +99,14 @@ class _Buckets(Cursor):
                 waiting = self.waiting[bucket]
                 if not waiting:
                     self.firsts[bucket] = position
-                waiting.append(block.take(slice(index, index + 1)))
+                waiting[position] = block.take(slice(index, index + 1))
                 if len(waiting) == op.sizes[bucket]:
-                    batches.append(op.batch(context.node, bucket, waiting))
-                    self.waiting[bucket], self.firsts[bucket] = [], position + 1
+                    batches.append(self._emptied(bucket, position + 1, context))
+                    self.firsts[bucket] = position + 1
             if last and block.error is None:
-                if not op.drop_remainder:
-                    batches += [
-                        op.batch(context.node, bucket, rest) for bucket, rest in enumerate(self.waiting) if rest
-                    ]
-                self.waiting = [[] for _ in op.sizes]
+                begun = [] if op.drop_remainder else [bucket for bucket, rest in enumerate(self.waiting) if rest]
+                batches += [self._emptied(bucket, self.position, context) for bucket in begun]
+                self.waiting = [{} for _ in op.sizes]
         return Block.concat([*batches, Block.empty(block.error)])
 
     def checkpoint(self) -> tuple[int, Checkpoint]:

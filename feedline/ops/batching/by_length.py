@@ -14,6 +14,7 @@ from feedline.ops.batching.padding import PaddedGroup, PadInfo
 from feedline.ops.context import Context
 from feedline.ops.maps import require_columns, require_distinct
 from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.tracing import Grouped
 
 
 def grouped_by_length(lengths: Sequence[int], total: int) -> list[list[int]]:
@@ -39,7 +40,7 @@ class BatchByLength(Stream):
     pad: dict[str, float]
 
     name = "batch_by_length"
-    batches = True
+    batches = resizes = True
 
     def describe(self) -> str:
         return f"batch_by_length({self.total})"
@@ -64,11 +65,10 @@ class BatchByLength(Stream):
             raise ValueError(f"its length {lengths[0]:,} is over the {self.total:,} of a whole batch.")
         return lengths
 
-    def batches_of(self, node: int, rows: Block, lengths: np.ndarray) -> Block:
+    def batches_of(self, node: int, rows: Block, lengths: np.ndarray, groups: list[list[int]]) -> Block:
         arrays = [name for name, column in rows.columns.items() if getattr(columns.row(column, 0), "ndim", 0)]
         pad: PadInfo = {name: (None, self.pad.get(name)) for name in arrays}
         rows = rows.with_columns(rows.columns | {f"{name}_length": one for name, one in zip(self.reads, lengths.T)})
-        groups = grouped_by_length(lengths[:, 0].tolist(), self.total)
         return PaddedGroup(node, np.array(list(map(len, groups))), pad)([rows.take(np.concatenate(groups))])
 
 
@@ -76,14 +76,20 @@ class _Windows(Cursor):
     """Resumes from the first row of the window that is not yet full."""
 
     def __init__(self, op: BatchByLength, position: int) -> None:
-        self.op, self.position, self.first = op, position, position
-        self.waiting: list[Block] = []
+        self.op, self.position = op, position
+        self.waiting: dict[int, Block] = {}  # by position
         self.lengths: list[list[int]] = []
 
-    def _emptied(self, node: int) -> Block:
-        rows, lengths = Block.concat(self.waiting), np.array(self.lengths, np.int32)
-        self.waiting, self.lengths = [], []
-        return self.op.batches_of(node, rows, lengths)
+    def _emptied(self, context: Context) -> Block:
+        rows, lengths = Block.concat(list(self.waiting.values())), np.array(self.lengths, np.int32)
+        groups = grouped_by_length(lengths[:, 0].tolist(), self.op.total)
+        left = np.array(list(self.waiting))[np.concatenate(groups)]
+        stop = int(left.max()) + 1
+        for group in groups:
+            members, left = np.split(left, [len(group)])
+            context.note(Grouped(members.tolist(), left, stop))
+        self.waiting, self.lengths = {}, []
+        return self.op.batches_of(context.node, rows, lengths, groups)
 
     def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
         op, start = self.op, self.position
@@ -96,15 +102,13 @@ class _Windows(Cursor):
         batches = []
         with context.meter.span(context.node, op.name):
             for index, (position, lengths) in enumerate(found):
-                if not self.waiting:
-                    self.first = position
-                self.waiting.append(block.take(slice(index, index + 1)))
+                self.waiting[position] = block.take(slice(index, index + 1))
                 self.lengths.append(lengths)
                 if len(self.waiting) == op.window:
-                    batches.append(self._emptied(context.node))
+                    batches.append(self._emptied(context))
             if last and block.error is None and self.waiting:
-                batches.append(self._emptied(context.node))
+                batches.append(self._emptied(context))
         return Block.concat([*batches, Block.empty(block.error)])
 
     def checkpoint(self) -> tuple[int, Checkpoint]:
-        return self.first if self.waiting else self.position, None
+        return next(iter(self.waiting), self.position), None

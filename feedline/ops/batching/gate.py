@@ -28,7 +28,7 @@ class Gate(View):
 
     name = "sync_wait"
     runs_in = RunsIn.TRAINER
-    user_code = throttles = True
+    user_code = throttles = resizes = True
     keyed = False
 
     def __init__(self, condition: str, credit: int, callback: Callable[[Any], Any] | None) -> None:
@@ -83,9 +83,9 @@ class _GateRouter(Router[Gate], of=Gate):
         self._spent = self._spent_before.setdefault(lap, -position) + position  # a new run starts with fresh credit
         super().restore(lap, below, resume)
 
-    def release(self, lap: Lap, position: int) -> None:
+    def release(self, lap: Lap, position: int, keep_trace: bool = False) -> None:
         self._spent_before.setdefault(lap, self._spent - position)  # the rows before an initial step cost none
-        super().release(lap, position)
+        super().release(lap, position, keep_trace)
 
     def stalled(self, seconds: float) -> None:
         if self._blocking and seconds > (timeout := self.routing.settings.callback_timeout):

@@ -15,7 +15,8 @@ from feedline.blocks.block import KEY, Block
 from feedline.blocks.columns import Column
 from feedline.ops.lengths import ByLength, KnowsLengths, Measure
 from feedline.ops.maps import require_columns, require_distinct
-from feedline.ops.positions import ENDLESS, Checkpoint, Lap, Size
+from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.progress import Pending, Progress
 from feedline.ops.router import Part, Resume, Route, Router, Unread
 from feedline.ops.transforms.general.columnar import filled
 from feedline.ops.transforms.text.common import spread
@@ -30,7 +31,7 @@ class Pack(ByLength):
     drop_remainder: bool
 
     name = "pack"
-    joins = True
+    joins = resizes = True
 
     def describe(self) -> str:
         return f"pack({self.length})"
@@ -135,6 +136,25 @@ class _Layout:
         index -= index == len(self.rows) or int(self.rows[index]) > item
         return position, self.first_row + index, item - int(self.rows[index])
 
+    def traced(self, pending: Pending) -> Pending:
+        """The rows that have items in unread packs. A run of read packs can have a part of its first and last row."""
+        packs = self.packs[pending.first - self.first_pack : pending.start - self.first_pack + 1]
+        low, high = self.beginning(pending.first)[1] - self.first_row, int(np.searchsorted(self.rows, packs[-1]))
+        edges = self.rows[low : high + 1]
+        read = np.r_[True, ~pending.mask(pending.first, pending.start), False]
+        bounds = np.r_[edges[0], packs][np.flatnonzero(np.diff(read, prepend=False))]
+        runs = bounds.reshape(-1, 2)[bounds[::2] < bounds[1::2]]  # of read items
+        firsts, lasts = np.searchsorted(edges, runs[:, 0], "right") - 1, np.searchsorted(edges, runs[:, 1]) - 1
+        rows, runs = np.r_[firsts, lasts[lasts > firsts]], np.r_[runs, runs[lasts > firsts]]
+        items = np.clip(runs, edges[rows, None], edges[rows + 1, None]) - edges[rows, None]
+        lengths = np.diff(edges)
+        is_part = items[:, 1] - items[:, 0] < lengths[rows]
+        unread = (np.searchsorted(bounds, edges[:-1], "right") % 2 == 0) & (lengths > 0)  # by its first item
+        unread[rows[is_part]] = True
+        first = self.first_row + low
+        parts = np.column_stack([rows + first, items])[is_part]
+        return Pending(self.first_row + high, first + np.flatnonzero(unread), parts)
+
 
 class _PackRouter(Router[Pack], of=Pack):
     def start(self) -> None:
@@ -157,7 +177,7 @@ class _PackRouter(Router[Pack], of=Pack):
         layout = self._layouts.get(lap) or self._layouts.setdefault(lap, _Layout())
         known, final = self.inputs[0].size(lap, 0)
         if known > layout.known_rows:
-            lengths = cast(KnowsLengths, self.inputs[0]).lengths(lap, layout.known_rows)
+            _, lengths = cast(KnowsLengths, self.inputs[0]).pieces(lap, layout.known_rows, known)
             layout.rows = np.concatenate([layout.rows, layout.rows[-1] + np.cumsum(lengths)])
             layout.packs = np.concatenate([layout.packs, self._later_packs(layout)])
         if final and known <= layout.known_rows and not layout.final:
@@ -170,6 +190,9 @@ class _PackRouter(Router[Pack], of=Pack):
         if want >= ENDLESS // 2 and self.inputs[0].size(lap, ENDLESS).known == ENDLESS:
             return Size(ENDLESS, False)
         layout = self._layout(lap)
+        begun = layout.first_row + (layout.packs[0] > layout.rows[0])
+        if not layout.final and self.inputs[0].size(lap, int(begun)).known < begun:  # it is catching up with a state
+            return NOT_YET
         if want > layout.known_packs:  # one more row may be all that it takes
             self.inputs[0].size(lap, layout.known_rows + 1)
         return Size(layout.known_packs, layout.final)
@@ -185,8 +208,11 @@ class _PackRouter(Router[Pack], of=Pack):
         packs, rows = packs[has_items], rows[has_items]
         begins, ends = np.maximum(starts[packs], edges[rows]), np.minimum(stops[packs], edges[rows + 1])
         needed, numbers = np.unique(rows, return_inverse=True)
-        fill = _Fill(self.op.length, self.op.pads, np.bincount(packs), numbers, begins - edges[rows], ends - begins)
-        return Route([Part(self.inputs[0], lap, needed + layout.first_row)], fill)
+        needed += layout.first_row
+        skipped, _ = cast(KnowsLengths, self.inputs[0]).pieces(lap, int(needed[0]), int(needed[-1]) + 1)
+        offsets = begins - edges[rows] + skipped[rows - rows.min()]
+        fill = _Fill(self.op.length, self.op.pads, np.bincount(packs), numbers, offsets, ends - begins)
+        return Route([Part(self.inputs[0], lap, needed)], fill)
 
     def unread(self, lap: Lap, position: int) -> list[Unread]:
         return super().unread(lap, self._layout(lap).beginning(position)[1])
@@ -206,9 +232,13 @@ class _PackRouter(Router[Pack], of=Pack):
         self._layouts[lap] = _Layout(pack, row, _just(offset))
         super().restore(lap, below, resume)
 
-    def release(self, lap: Lap, position: int) -> None:
+    def release(self, lap: Lap, position: int, keep_trace: bool = False) -> None:
         layout = self._layout(lap)
         pack, row, _ = layout.beginning(position)
-        layout.packs, layout.rows = layout.packs[pack - layout.first_pack :], layout.rows[row - layout.first_row :]
-        layout.first_pack, layout.first_row = pack, row
-        self.inputs[0].release(lap, row)
+        if not keep_trace:
+            layout.packs, layout.rows = layout.packs[pack - layout.first_pack :], layout.rows[row - layout.first_row :]
+            layout.first_pack, layout.first_row = pack, row
+        self.inputs[0].release(lap, row, keep_trace)
+
+    def progress(self, lap: Lap, pending: Pending, parts: list[np.ndarray]) -> Progress:
+        return super().progress(lap, self._layout(lap).traced(pending), parts)

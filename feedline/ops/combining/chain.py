@@ -11,9 +11,10 @@ import numpy as np
 
 from feedline.blocks.runs import by_run
 from feedline.common.errors import OpError
-from feedline.ops.base import Op, Share, View
+from feedline.ops.base import Op, View
 from feedline.ops.joins import Flag, Merge, merged
 from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.progress import ALL_READ, NONE_READ, Handover, Pending, Progress
 from feedline.ops.router import CannotMove, Part, Resume, Route, Router, Unread
 
 log = logging.getLogger("feedline")
@@ -47,7 +48,11 @@ class _ChainRouter(Router[ViewT]):
         raise NotImplementedError
 
     def passes(self, lap: Lap) -> _Passes:
-        return self._passes.get(lap) or self._passes.setdefault(lap, _Passes())
+        return self._passes.get(lap) or self._passes.setdefault(lap, _Passes(self.begun(lap)[0]))
+
+    def begun(self, lap: Lap) -> list[int]:
+        """The range of the passes that earlier ranks have left a rest of."""
+        return self.routing.rest.get(self.node.resize_id, lap) or [0, 0]
 
     def grow(self, lap: Lap, want: int) -> Size:
         """Find where passes start, up to the one that holds position `want`."""
@@ -93,20 +98,58 @@ class _ChainRouter(Router[ViewT]):
         if (current := self.pass_at(lap, first)) is not None:
             current[0].restore(current[1], below, resume.renumbered(self.op))
 
-    def release(self, lap: Lap, position: int) -> None:
-        super().release(lap, position)
+    def release(self, lap: Lap, position: int, keep_trace: bool = False) -> None:
+        super().release(lap, position, keep_trace)
         passes = self.passes(lap)
         done = passes.holding(position)
-        for number in range(passes.first, passes.first + done):
+        for index in range(done):
+            child, inner = self.pass_at(lap, passes.first + index)  # type: ignore[misc]
+            if keep_trace:
+                child.release(inner, passes.starts[index + 1] - passes.starts[index], keep_trace)
+            else:
+                child.forget(inner)
+        if not keep_trace:
+            passes.first += done
+            del passes.starts[:done]
+
+    def progress(self, lap: Lap, pending: Pending, parts: list[np.ndarray]) -> Progress:
+        """The number of the first pass that has unread rows, and the progress of each from there on that is begun."""
+        self.grow(lap, pending.start)
+        passes, found = self.passes(lap), []
+        low, high = passes.holding(pending.first), passes.holding(pending.start - 1)
+        for index in range(low, high + 1):
+            child, inner = self.pass_at(lap, passes.first + index)  # type: ignore[misc]
+            start, stop = passes.starts[index], min([pending.start, *passes.starts[index + 1 : index + 2]])
+            earlier = pending.earlier[(pending.earlier >= start) & (pending.earlier < stop)] - start
+            found.append(child.progress(inner, Pending(stop - start, earlier), parts) if stop > start else ALL_READ)
+        return [passes.first + low, found]
+
+    def share_out(self, lap: Lap, ranks: list[Progress], handover: Handover) -> None:
+        """Of passes without end, a rank that has finished the lap leaves nothing in those that the others began."""
+        first, stop = self.begun(lap)
+        ranks = [[first, []] if one is NONE_READ else one for one in ranks]
+        reading = [one for one in ranks if one is not ALL_READ]
+        stop = max([stop, *(number + len(passes) for number, passes in reading)])
+        if len(self.inputs) > 1 or (len(reading) < len(ranks) and self.op.passes < math.inf):
+            stop = int(len(self.inputs) * self.op.passes)
+        first = min((number for number, _ in reading), default=stop)
+        for number in range(first, stop):
             child, inner = self.pass_at(lap, number)  # type: ignore[misc]
-            child.forget(inner)
-        passes.first += done
-        del passes.starts[:done]
+            child.share_out(inner, [_in_pass(one, number) for one in ranks], handover)
+        handover.rest.put(self.node.resize_id, lap, [first, stop])
+
+
+def _in_pass(progress: Progress, number: int) -> Progress:
+    """A rank's progress in one pass of a chain."""
+    if progress is ALL_READ or number < progress[0]:
+        return ALL_READ
+    first, passes = progress
+    return passes[number - first] if number - first < len(passes) else NONE_READ
 
 
 class Repeat(View):
     name = "repeat"
-    joins = sums_sizes = True
+    joins = sums_sizes = resizes = True
 
     def __init__(self, count: int | None) -> None:
         self.count, self.passes = count, count or math.inf
@@ -140,7 +183,7 @@ def same_columns(op: Op, inputs: Sequence[list[str]]) -> list[str]:
 
 class Concat(View):
     name = "concat"
-    joins = sums_sizes = True
+    joins = sums_sizes = resizes = True
 
     def output_columns(self, inputs: Sequence[list[str]]) -> list[str]:
         return same_columns(self, inputs)
@@ -155,7 +198,7 @@ class Level(View):
     """Gives every rank as many rows. A short rank reads its shard again, and those rows are marked as padding."""
 
     name = "level"
-    joins = sums_sizes = levels = True
+    joins = sums_sizes = levels = resizes = True
 
     def __init__(self, mode: str, rows: int | None) -> None:
         self.mode, self.rows = mode, rows
@@ -173,16 +216,26 @@ class _LevelRouter(_ChainRouter[Level], of=Level):
         return self.routing.count(theirs, lap.repeat(0))
 
     def _count_all_ranks(self, lap: Lap) -> int:
-        shares = [op.share for op in self.node.ops() if op.share]
-        mine = max(shares, key=lambda share: share.ranks, default=Share(0, 1, True))
+        mine = self.node.share
         counts = [self._rows_on(rank, lap) for rank in range(mine.ranks)]
         target, verb = (max(counts), "pads") if self.op.mode == "pad" else (min(counts), "drops")
         if change := abs(target - counts[mine.rank]):
             log.warning("%s %s %d rows in epoch %d: the ranks have %s.", self.op.title, verb, change, lap.epoch, counts)
         return target
 
+    def begun(self, lap: Lap) -> list[int]:
+        return [0, 0]
+
+    def _stated_rows(self, lap: Lap, ranks: int) -> int:
+        """Each rank's, if the op has `rows`. What earlier ranks had yet to give is divided among these."""
+        left = self.routing.rest.get(self.node.resize_id, lap)
+        return (self.op.rows or 0) if left is None else -(-left // ranks)
+
     def size(self, lap: Lap, want: int) -> Size:
-        target = self.op.rows or self.in_background(lap, lambda: self._count_all_ranks(lap))
+        if self.op.rows:
+            target: int | None = self._stated_rows(lap, self.node.share.ranks)
+        else:
+            target = self.in_background(lap, lambda: self._count_all_ranks(lap))
         if target is None:
             return NOT_YET
         known, final = self.grow(lap, min(want, target))
@@ -201,3 +254,13 @@ class _LevelRouter(_ChainRouter[Level], of=Level):
         if resume.moved:
             raise CannotMove(f"This state cannot move to another world size through {self.op.title}. Use serve().")
         super().restore(lap, checkpoint, resume)
+
+    def progress(self, lap: Lap, pending: Pending, parts: list[np.ndarray]) -> Progress:
+        """The rows that it has given, and the progress of its first pass. The later ones are only padding."""
+        return [pending.start - len(pending.earlier), _in_pass(super().progress(lap, pending, parts), 0)]
+
+    def share_out(self, lap: Lap, ranks: list[Progress], handover: Handover) -> None:
+        self.inputs[0].share_out(lap.repeat(0), [one[1] if isinstance(one, list) else one for one in ranks], handover)
+        if self.op.rows:
+            given = [0 if one is NONE_READ else one[0] for one in ranks if one is not ALL_READ]
+            handover.rest.put(self.node.resize_id, lap, len(given) * self._stated_rows(lap, len(ranks)) - sum(given))

@@ -13,6 +13,7 @@ from feedline.ops.base import View
 from feedline.ops.combining.chain import same_columns
 from feedline.ops.joins import merged
 from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.progress import NONE_READ, Handover, Pending, Progress
 from feedline.ops.router import CannotMove, Part, Resume, Route, Router, Unread
 
 _CHUNK = 1024
@@ -22,7 +23,7 @@ class Mix(View):
     """With weights it ends when an input runs out. Without, the inputs' sizes are the weights: every row comes once."""
 
     name = "mix"
-    joins = True
+    joins = resizes = True
 
     def __init__(self, weights: Sequence[float] | None) -> None:
         self.weights, self.sums_sizes = weights, not weights
@@ -122,9 +123,9 @@ class _MixRouter(Router[Mix], of=Mix):
         taken = [0] * len(self.inputs) if pattern is None else pattern.before(position)
         return [Unread(child, lap, first) for child, first in zip(self.inputs, taken)]
 
-    def release(self, lap: Lap, position: int) -> None:
+    def release(self, lap: Lap, position: int, keep_trace: bool = False) -> None:
         if position and self._pattern(lap) is not None:
-            super().release(lap, position)
+            super().release(lap, position, keep_trace)
 
     def own_checkpoint(self, lap: Lap, position: int, inputs: list[Checkpoint]) -> Checkpoint:
         return inputs
@@ -136,3 +137,15 @@ class _MixRouter(Router[Mix], of=Mix):
             )
         for child, below in zip(self.inputs, checkpoint, strict=True):
             child.restore(lap, below, resume.renumbered(self.op))
+
+    def progress(self, lap: Lap, pending: Pending, parts: list[np.ndarray]) -> Progress:
+        routed = self.route(lap, pending.earlier).parts if len(pending.earlier) else []
+        earlier = {part.input: part.positions for part in routed}
+        return [
+            child.progress(lap, Pending(start, earlier.get(child, pending.earlier[:0])), parts) if start else NONE_READ
+            for child, _, start in self.unread(lap, pending.start)
+        ]
+
+    def share_out(self, lap: Lap, ranks: list[Progress], handover: Handover) -> None:
+        for index, child in enumerate(self.inputs):
+            child.share_out(lap, [one[index] if isinstance(one, list) else one for one in ranks], handover)

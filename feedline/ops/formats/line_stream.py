@@ -24,6 +24,7 @@ from feedline.ops.formats.line_windows import FILE_SHIFT, ITEM, ROW_RECORD, Plac
 from feedline.ops.formats.lines import Lines
 from feedline.ops.ordering.samplers import Shuffle
 from feedline.ops.positions import Checkpoint, Lap
+from feedline.ops.progress import Pending
 from feedline.ops.router import Router
 from feedline.storage.paths import local_paths
 from feedline.storage.requests import in_background, round_trips
@@ -55,6 +56,13 @@ class LineStream(Stream):
         sizes = digest_of([[file.size for file in self.text.all_files]])
         return self.text.identity(), sizes, self.level.value, self.share is None
 
+    def identity_in_any_world(self) -> Any:
+        return self.identity()[:-1]
+
+    @property
+    def deals_files(self) -> bool:  # type: ignore[override]
+        return self.share is not None
+
     def data_stamps(self, most: int | None) -> list[int]:
         return [file.stamp for file in self.text.all_files]
 
@@ -77,7 +85,11 @@ class LineStream(Stream):
             warn_once(f"{self.title}: {note}")
 
     def open(self, lap: Lap, position: int, extra: Checkpoint) -> Cursor:
-        return _Reading(self, lap, position, extra)
+        return (_Joined if isinstance(extra, dict) else _Reading)(self, lap, position, extra)
+
+    def joined(self, shares: Sequence[tuple[int, Checkpoint, Pending, int]]) -> Checkpoint:
+        left = [[rank, at, extra, pending.to_json(), stop] for rank, (at, extra, pending, stop) in enumerate(shares)]
+        return {"ranks": len(shares), "shares": [share for share in left if share[-1]]}
 
 
 class _LineRouter(Router[LineStream], of=LineStream):
@@ -147,6 +159,36 @@ class _Reading(Cursor):
 
     def checkpoint(self) -> tuple[int, Checkpoint]:
         return self._position, [*self._place, self._given]
+
+
+class _Joined(Cursor):
+    """Gives the rows that ranks with files of their own have left unread, one rank's after another's.
+
+    Each of `shares` is a rank, the checkpoint of its stream, its unread positions, and the position at which it stops.
+    """
+
+    def __init__(self, op: LineStream, lap: Lap, position: int, extra: Checkpoint) -> None:
+        self._op, self._lap, self._position = op, lap, position
+        self._ranks, self._shares = extra["ranks"], list(extra["shares"])
+        self._reading: tuple[_Reading, Pending] | None = None
+
+    def step(self, block: Block, rows: int, last: bool, context: Context) -> Block:
+        if self._shares:
+            rank, start, extra, unread, stop = self._shares[0]
+            if self._reading is None:
+                theirs = self._op.replace(share=Share(rank, self._ranks, padded=False))
+                self._reading = _Reading(theirs, self._lap, start, extra), Pending.from_json(unread)
+            reading, pending = self._reading
+            block = reading.step(block, max(0, min(max(rows, pending.first - start), stop - start)), last, context)
+            block = block.keep(np.flatnonzero(pending.mask(start, start + len(block))))
+            self._shares[0] = [rank, *reading.checkpoint(), unread, stop]
+            if reading.done or reading.checkpoint()[0] >= stop:
+                self._shares, self._reading = self._shares[1:], None
+        self._position, self.done = self._position + len(block), not self._shares
+        return block if len(block) else Block.empty()
+
+    def checkpoint(self) -> tuple[int, Checkpoint]:
+        return self._position, {"ranks": self._ranks, "shares": list(self._shares)}
 
 
 class Parse(Map):

@@ -12,7 +12,7 @@ from feedline.ops.base import Share, View
 from feedline.ops.formats.file_source import FileSource
 from feedline.ops.joins import Flag
 from feedline.ops.ordering.samplers import BaseSampler, Order, Population, Shuffle, shuffled_by
-from feedline.ops.ordering.shard import Shard, ShardRouter
+from feedline.ops.ordering.shard import Dealt, Shard, ShardRouter
 from feedline.ops.positions import Checkpoint, Lap, Size
 from feedline.ops.router import CannotMove, Part, Resume, Route
 
@@ -48,6 +48,13 @@ def file_order(source: FileSource, numbers: np.ndarray, level: Shuffle, key: int
     return Order(int(ends[-1]), pick)
 
 
+def _records(source: FileSource, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Those of some rows of some files, which are numbered as if there were no others."""
+    ends = ends_of(source.files()[numbers])
+    files = np.searchsorted(ends, rows, "right") - 1
+    return source.catalog.ends[numbers[files]] + rows - ends[files]
+
+
 class RowShard(Shard):
     """The order of a set of files, and a share of equal length for each rank.
 
@@ -66,6 +73,34 @@ class RowShard(Shard):
     def file_numbers(self) -> np.ndarray:
         """The files that the order is over."""
         return np.arange(len(self.source.catalog.files))
+
+    def identity_in_any_world(self) -> Any:
+        return self.level.value, self.limit
+
+    def dealt(self, ranks: int, by_file: bool, key: int) -> Dealt:
+        source, numbers = self.source, np.arange(len(self.source.catalog.files))
+        if by_file:
+            return self._dealt_files([numbers[rank::ranks] for rank in range(ranks)], key)
+        order, total, longest = file_order(source, numbers, self.level, key), len(source), -(-len(source) // ranks)
+
+        def locate(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            slots = rows if self.shuffles else rows % ranks * longest + rows // ranks
+            return order.pick(slots), slots
+
+        stops = [-((rank - total) // ranks) if self.shuffles else total - rank * longest for rank in range(ranks)]
+        return Dealt([max(0, min(stop, self.limit or stop, longest)) for stop in stops], locate)
+
+    def _dealt_files(self, shares: list[np.ndarray], key: int) -> Dealt:
+        orders = [file_order(self.source, numbers, self.level, key).head(self.limit) for numbers in shares]
+
+        def locate(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            (positions, ranks), records = np.divmod(rows, len(shares)), np.empty_like(rows)
+            for rank in np.unique(ranks).tolist():
+                theirs = ranks == rank
+                records[theirs] = _records(self.source, shares[rank], orders[rank].pick(positions[theirs]))
+            return records, records
+
+        return Dealt([order.size for order in orders], locate)
 
 
 class _RowShardRouter(ShardRouter[RowShard], of=RowShard):
@@ -106,6 +141,8 @@ class _RowShardRouter(ShardRouter[RowShard], of=RowShard):
 class FileShard(RowShard):
     """File j belongs to shard j mod n, whatever the shuffle level. Shards may differ in length and are not padded."""
 
+    deals_files = True
+
     def prepare(self) -> None:
         if (files := len(self.source.catalog.files)) < self.num_shards:
             raise OpError(
@@ -131,11 +168,8 @@ class _FileShardRouter(_RowShardRouter, of=FileShard):
         return Size(self.order(lap).head(self.op.limit).size, True)
 
     def route(self, lap: Lap, positions: np.ndarray) -> Route:
-        numbers, firsts = self.op.file_numbers(), self.op.source.catalog.ends
-        ends = ends_of(self.op.source.files()[numbers])
-        rows = self.order(lap).pick(positions)
-        files = np.searchsorted(ends, rows, "right") - 1
-        return Route([Part(self.inputs[0], lap, firsts[numbers[files]] + rows - ends[files])])
+        records = _records(self.op.source, self.op.file_numbers(), self.order(lap).pick(positions))
+        return Route([Part(self.inputs[0], lap, records)])
 
     def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
         if resume.moved:

@@ -1,6 +1,6 @@
 """Sharing rows out among ranks, and sharing the unread ones out again when the world size changes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -10,6 +10,20 @@ from feedline.ops.base import Share, View
 from feedline.ops.joins import Flag
 from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
 from feedline.ops.router import CannotMove, Part, Resume, Route, Router, Unread
+
+OPEN_ENDED = 2**44  # as a shard's number of rows: it has as many as its input gives
+Locate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Dealt(NamedTuple):
+    """How a number of ranks shared out a lap. Position p of rank r, out of n, counts as row p * n + r.
+
+    `stops` has each rank's number of rows, without padding. `locate` gives the input positions and the slots of some
+    rows. Without it the rows are the input's positions, and end where those do.
+    """
+
+    stops: list[int]
+    locate: Locate | None = None
 
 
 class Shard(View):
@@ -35,6 +49,13 @@ class Shard(View):
 
     def identity(self) -> Any:
         return self.limit, self.offset >= 0
+
+    def identity_in_any_world(self) -> Any:
+        return (self.limit, self.offset) if self.limit or self.offset >= 0 else None
+
+    def dealt(self, ranks: int, by_file: bool, key: int) -> Dealt:
+        """`key` is that of its order in the lap."""
+        return Dealt([self.limit or OPEN_ENDED] * ranks)
 
     def for_rank(self, rank: int) -> Self:
         return self.replace(shard_id=rank % self.num_shards)
@@ -131,6 +152,9 @@ class ShardRouter(Router[ShardT], of=Shard):
     def own_checkpoint(self, lap: Lap, position: int, inputs: list[Checkpoint]) -> Checkpoint:
         earlier = [[*world[:4], [list(shuffle) for shuffle in world.shuffles]] for world in self.earlier.get(lap, [])]
         return [self.op.num_shards, position, earlier, inputs[0]]
+
+    def was_moved(self, lap: Lap) -> bool:
+        return lap in self.earlier
 
     def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
         ranks, position, earlier, below = checkpoint

@@ -56,6 +56,9 @@ class _StreamShardRouter(Router[StreamShard], of=StreamShard):
     def own_checkpoint(self, lap: Lap, position: int, inputs: list[Checkpoint]) -> Checkpoint:
         return [self._origin(lap), position, self._row_at(lap, position), inputs[0]]
 
+    def was_moved(self, lap: Lap) -> bool:
+        return self._origin(lap)[0] > 0
+
     def restore(self, lap: Lap, checkpoint: Checkpoint, resume: Resume) -> None:
         origin, position, row, below = checkpoint
         if resume.moved and resume.shuffles:

@@ -9,6 +9,7 @@ import numpy as np
 from feedline.native._order import permute
 from feedline.ops.base import View
 from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
+from feedline.ops.progress import Pending, Progress
 from feedline.ops.router import HalfReadShuffle, Resume, Route, Router, Unread
 
 
@@ -67,7 +68,7 @@ class ShuffleWindows(View):
     """Permutes positions within consecutive windows: with a window of 4, within 0-3, within 4-7 and so on."""
 
     name = "shuffle"
-    shuffles = passes_gaps = True
+    shuffles = passes_gaps = resizes = True
 
     def __init__(self, window: int) -> None:
         self.window = window
@@ -112,6 +113,14 @@ class _ShuffleRouter(Router[ShuffleWindows], of=ShuffleWindows):
                 resume = replace(resume, shuffles=(*resume.shuffles, mine))
             self._origins[lap] = position
         super().restore(lap, below, replace(resume, replay=self.op.title) if half_read else resume)
+
+    def progress(self, lap: Lap, pending: Pending, parts: list[np.ndarray]) -> Progress:
+        low, high = (self._window_start(lap, end) for end in (pending.first, pending.start + self.op.window - 1))
+        high = min(high, self.size(lap, pending.start).known) if high > low else low
+        unread = np.zeros(high - low, bool)
+        if len(positions := low + np.flatnonzero(pending.mask(low, high))):
+            unread[self.route(lap, positions).parts[0].positions - low] = True
+        return super().progress(lap, Pending(high, low + np.flatnonzero(unread)), parts)
 
 
 class HeldOrder(View):
