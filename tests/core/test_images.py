@@ -109,6 +109,12 @@ def test_damaged_jpegs_decode_as_pillow_does_or_raise(either_path):
             assert np.array_equal(vision.Decode()(data), expected), case
 
 
+def test_fill_bytes_within_a_scan_are_ignored():
+    data = encode(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8), quality=100)
+    at = data.index(b"\xff\0", data.index(b"\xff\xda"))
+    assert np.array_equal(vision.Decode()(data[:at] + b"\xff" + data[at:]), pillow(data))
+
+
 def test_decoding_survives_a_thread_that_adds_to_the_environment(tmp_path):
     script = """
         import os, threading

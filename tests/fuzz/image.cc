@@ -87,7 +87,9 @@ Bytes decode_in_every_way(const Bytes& file, Extent extent, Choices& choose) {
     cut({extent, whole.data(), ptrdiff_t(extent.row()), whole.data() + whole.size()}, box, kEdge, nullptr, expected.data());
     agree(part == expected);
   }
-  if (own && !whole.empty()) {
+  // Fill bytes before a stuffed 0xFF break the standard. feedline ignores them, and libjpeg-turbo may spoil that block.
+  const uint8_t filled[] = {0xFF, 0xFF, 0};
+  if (own && !whole.empty() && std::search(file.begin(), file.end(), filled, filled + 3) == file.end()) {
     const Simd before = std::exchange(simd, kPortable);
     const Bytes libjpegs = decoded(file, {0, 0, extent.height, extent.width}, nullptr);
     agree(libjpegs.empty() || libjpegs == whole);

@@ -43,9 +43,7 @@ class Shape(NamedTuple):
 
 def shape_of(image: Any) -> Shape:
     """That of one frame, for a clip."""
-    if (
-        type(image) is np.ndarray and image.ndim == 3 and image.dtype is BYTE and image.size
-    ):  # the usual case, made quick
+    if type(image) is np.ndarray and image.ndim == 3 and image.dtype is BYTE and image.size:  # the usual case
         height, width, channels = image.shape
         return _new_tuple(Shape, (height, width, False, channels))
     if is_pil(image):
