@@ -1,11 +1,13 @@
 """The order of a stream of text files: window after window of rows, each drawn from the files that are open."""
 
+import mmap
 from typing import NamedTuple
 
 import numpy as np
 
 from feedline.blocks.keys import derive
 from feedline.blocks.runs import ends_of
+from feedline.common.limits import usable_cores
 from feedline.native._order import permute
 from feedline.ops.base import Share
 from feedline.ops.formats.lines import Lines
@@ -20,6 +22,7 @@ _OPEN_FILES = 16  # that a window draws from
 _ROW_WEIGHT = 64  # what a row counts for beyond its bytes, so that short rows do not fill the memory
 
 _PIECE = 2 << 20  # unpacked at a time. After each, the thread has to wait for the GIL several times
+_PIECES = 4  # to a share, at least, since each open file keeps one
 
 # A record is the file's number, a flag for an item of a JSON array, and the number of the line or the item.
 FILE_SHIFT, ITEM = 40, 1 << 39
@@ -29,7 +32,7 @@ _STOP, ROW_RECORD, _BUFFER = 1, 2, 3  # columns of `_Rows.table`
 class _Rows(NamedTuple):
     """The columns of `table` are each row's start and stop, its record, and which of the `buffers` it lies in."""
 
-    buffers: list[bytes]
+    buffers: list[mmap.mmap]
     table: np.ndarray
 
 
@@ -43,7 +46,7 @@ class _OpenFile:
         self._number, self._size = number, size
         self._header, self._line_end = text.margins(file := text.all_files[number])
         self.unread = np.array(file.size)  # of its stored bytes
-        self.finder = text.finder(file, self.unread.__isub__, min(size, _PIECE))
+        self.finder = text.finder(file, self.unread.__isub__, min(-(-size // _PIECES), _PIECE))
         self._found = iter(self.finder)
         self._pieces: list[bytes] = []
         self._offset = 0  # of the first piece
@@ -83,27 +86,25 @@ class _OpenFile:
             if self._ended or count < len(self._table):
                 break
             self._read_on()
-        rows, self._table = self._located(self._table[:count]), self._table[count:]
+        rows, self._table = self._table[:count], self._table[count:]
+        first, stop = (int(rows[0, START]), int(rows[-1, START] + rows[-1, LENGTH])) if count else (0, 0)
+        data, starts = self._copied(first, stop), rows[:, START] - first
         self._drop_passed_bytes()
-        buffers, table = rows
-        if end := self._line_end and self._line_end.encode(self.finder.codec):
-            table[[buffers[at].endswith(end, start, stop) for start, stop, _, at in table.tolist()], _STOP] -= len(end)
+        table = np.column_stack([starts, starts + rows[:, LENGTH], rows[:, ROW_RECORD], np.zeros_like(starts)])
+        if end := self._line_end.encode(self.finder.codec):
+            table[[data[start:stop].endswith(end) for start, stop in table[:, :2].tolist()], _STOP] -= len(end)
         if self.finder.unit.byteorder == ">":  # `Parse` has one codec for all files
-            buffers[:] = [np.frombuffer(data, self.finder.unit).byteswap().tobytes() for data in buffers]
-        return rows
+            np.frombuffer(data, self.finder.unit, (stop - first) // self.finder.unit.itemsize).byteswap(inplace=True)
+        return _Rows([data], table)
 
-    def _located(self, rows: np.ndarray) -> _Rows:
-        """Rows stay in the pieces that they came in. One that spans several gets a buffer of its own."""
-        buffers, ends = list(self._pieces), self._offset + ends_of(map(len, self._pieces))
-        pieces = np.searchsorted(ends, rows[:, START], "right") - 1
-        starts = rows[:, START] - ends[pieces]
-        table = np.column_stack([starts, starts + rows[:, LENGTH], rows[:, ROW_RECORD], pieces])
-        for row in np.flatnonzero(rows[:, START] + rows[:, LENGTH] > ends[pieces + 1]).tolist():
-            start, stop = rows[row, START], rows[row, START] + rows[row, LENGTH]
-            parts = zip(self._pieces, ends.tolist())
-            buffers.append(b"".join(data[max(0, start - at) : max(0, stop - at)] for data, at in parts))
-            table[row] = 0, stop - start, rows[row, ROW_RECORD], len(buffers) - 1
-        return _Rows(buffers, table)
+    def _copied(self, start: int, stop: int) -> mmap.mmap:
+        """Some of the file's bytes in pages of their own. `malloc` would keep freed windows for each thread."""
+        data, at = mmap.mmap(-1, max(1, stop - start), mmap.MAP_PRIVATE), self._offset - start
+        for piece in self._pieces:
+            part = np.frombuffer(piece, np.uint8)[max(0, -at) : max(0, stop - start - at)]
+            np.frombuffer(data, np.uint8)[max(0, at) :][: len(part)] = part
+            at += len(piece)
+        return data
 
 
 class Place(NamedTuple):
@@ -117,7 +118,7 @@ class Place(NamedTuple):
 class Window(NamedTuple):
     """Rows in their final order, held as in `_Rows`."""
 
-    buffers: list[bytes]
+    buffers: list[mmap.mmap]
     table: np.ndarray
     after: Place | None  # None after the last
     warnings: list[str]
@@ -148,10 +149,10 @@ class Windows:
     def at(self, place: Place) -> Window:
         new = self._order[place.begun :][: self._lanes - len(place.lanes)].tolist()
         lanes, begun = [*place.lanes, *([number, 0] for number in new)], place.begun + len(new)
-        shares = concurrently(self._share, lanes, _OPEN_FILES)
+        shares = concurrently(self._share, lanes, _OPEN_FILES if self._text.remote else usable_cores())
         ended = [self._open.pop(number).finder for number, _ in lanes if self._open[number].exhausted]
         left = [[number, taken + 1] for number, taken in lanes if number in self._open]
-        buffers: list[bytes] = []
+        buffers: list[mmap.mmap] = []
         for rows in shares:
             rows.table[:, _BUFFER] += len(buffers)
             buffers += rows.buffers
