@@ -1,5 +1,6 @@
 """`HuggingFaceTokenizer` and `BertTokenizer` against the `tokenizers` package."""
 
+import gzip
 import json
 import re
 import sys
@@ -7,6 +8,7 @@ import unicodedata
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import tokenizers
 from hypothesis import given
@@ -179,3 +181,18 @@ def test_the_example(tmp_path):
     batches, tokens, predicted = map(int, re.findall(r"\d+", output))
     assert (batches, tokens) == (10, 320 * 12)
     assert predicted == pytest.approx(320 * 10 * 0.15, rel=0.3)
+
+
+def test_the_example_of_packing(tmp_path):
+    source = (Path(__file__).parents[2] / "examples" / "pack_corpus.py").read_text()
+    documents = ["a " * count + "b" for count in range(30)]
+    (tmp_path / "tokenizer.json").write_text(small_bert(), "utf-8")
+    with gzip.open(tmp_path / "text.jsonl.gz", "wt") as file:
+        file.writelines(json.dumps({"text": document}) + "\n" for document in documents)
+    options = ["--tokenizer=tokenizer.json", "--end-token=[SEP]", "--length=16", "--shortest=8"]
+    run_script(source, tmp_path, "out/train.parquet", "text.jsonl.gz", *options)
+    table = pq.read_table(tmp_path / "out")
+    ids, segments = (np.array(table[name].to_pylist()) for name in ("input_ids", "segment_ids"))
+    found = np.split(used := ids[segments > 0], np.flatnonzero(used == 3) + 1)[:-1]
+    assert ids.shape[1] == 16
+    assert sorted((one.tolist() for one in found), key=len) == [[2, *[6] * count, 7, 3] for count in range(5, 30)]
