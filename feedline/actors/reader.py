@@ -105,8 +105,8 @@ class Reader:
     def seek(self, state: State | list[State]) -> None:
         plan = self._make_plan(resizing.first_seed(state) if isinstance(state, list) else states.read(state).seed)
         routing, format = PlanRouting(plan), StateFormat(plan)
-        if isinstance(state, list) or resizing.is_whole_job(state, format):
-            state = resizing.combined(state if isinstance(state, list) else [state], format, PlanRouting(plan))
+        if isinstance(state, list) or resizing.is_whole_job(state, format, plan):
+            state = resizing.combined(state if isinstance(state, list) else [state], format, plan)
         place = states.read(state).place
         resized = format.restore(state, routing)
         self._end_run()

@@ -4,10 +4,12 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
+from feedline.actors.counting import PlanRouting
+from feedline.actors.plan.plan import Plan
 from feedline.actors.state import State, StateFormat, at_start_of, read
 from feedline.ops.positions import Lap
 from feedline.ops.progress import ALL_READ, NONE_READ, Handover, Rest, parts_from_json
-from feedline.ops.router import CannotMove, Routing
+from feedline.ops.router import CannotMove
 
 _MOST_EPOCHS_APART = 1000
 
@@ -93,8 +95,8 @@ def _why_untraced(states: list[State], format: StateFormat) -> str:
     return ""
 
 
-def _rest(states: list[State], earliest: State, routing: Routing) -> dict[str, Any]:
-    routing.rest = before = Rest(earliest.get("rest", {}))
+def _rest(states: list[State], earliest: State, plan: Plan) -> dict[str, Any]:
+    routing = PlanRouting(plan, before := Rest(earliest.get("rest", {})))
     handover = Handover(Rest(dict(before.epochs)), earliest["dealing"]["by_file"])
     for epoch in range(earliest["epoch"], max(state["epoch"] + (state["position"] > 0) for state in states)):
         ranks, parts = [], [before.parts(epoch)]
@@ -124,13 +126,19 @@ def first_seed(states: list[State]) -> int:
     return next((one["seed"] for one in states if isinstance(one, dict) and type(one.get("seed")) is int), 0)
 
 
-def is_whole_job(state: State, format: StateFormat) -> bool:
-    """Whether it is from a job of one rank and now there are more, so that it will do for a list."""
-    return _world(state) == 1 < format.share.ranks and format.dealing is not None and "dealing" in state
+def is_whole_job(state: State, format: StateFormat, plan: Plan) -> bool:
+    """Whether it is from a job of one rank, and can move to the present ranks only as a list of one."""
+    if not (_world(state) == 1 < format.share.ranks and format.dealing and "dealing" in state):
+        return False
+    try:
+        format.restore(state, PlanRouting(plan))
+    except ValueError:
+        return True
+    return False
 
 
-def combined(states: list[State], format: StateFormat, routing: Routing) -> State:
-    """The state that this rank should load. `routing` is fresh, and is of no use afterwards.
+def combined(states: list[State], format: StateFormat, plan: Plan) -> State:
+    """The state that this rank should load.
 
     In a world of the same size that is the rank's own. In another, it stands at the start of the earliest epoch that a
     rank was in, and has the `rest` of each epoch that any had begun.
@@ -147,14 +155,14 @@ def combined(states: list[State], format: StateFormat, routing: Routing) -> Stat
         if len({(state["epoch"], state["position"]) for state in states}) > 1:
             raise refusal
         try:
-            format.restore(earliest, routing)
+            format.restore(earliest, PlanRouting(plan))
         except CannotMove as error:
             if format.dealing is None and not format.obstacle:
                 raise
             raise refusal from error
         return earliest
     try:
-        return format.at_start(earliest["epoch"], _rest(states, earliest, routing))
+        return format.at_start(earliest["epoch"], _rest(states, earliest, plan))
     except (TypeError, LookupError, ValueError) as error:
         if isinstance(error, CannotMove):
             raise

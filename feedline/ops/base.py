@@ -285,6 +285,7 @@ class View(Op):
     passes_gaps = False  # whether it may give fewer rows than asked for, where bad ones were left out
     sums_sizes = False  # whether a position in it depends on how long each of its inputs or passes is
     levels = False  # whether it gives every rank as many rows, whatever its input does
+    pairs_rows = False  # whether each of its rows is made of the rows at one position of all its inputs
     ends_early = False  # whether it can end although an input has no end
     batch_rows: int | None = None  # the rows in each of its batches, or -1 if that varies
 

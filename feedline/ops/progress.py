@@ -27,6 +27,11 @@ def _text(array: np.ndarray) -> str:
     return base64.b64encode(array.tobytes()).decode()
 
 
+def of_input(ranks: list[Progress], index: int) -> list[Progress]:
+    """Each rank's progress in one input of an op whose own is a list of those."""
+    return [one[index] if isinstance(one, list) else one for one in ranks]
+
+
 class Pending(NamedTuple):
     """The unread rows of a lap: all from `start` on, and the ascending `earlier` ones that a shuffle has left behind.
 

@@ -21,6 +21,15 @@ def _dealt_nodes(node: Node) -> list[Node]:
     return [node] if _is_dealt(node) else [inner for child in node.inputs for inner in _dealt_nodes(child)]
 
 
+def _keeps_positions(node: Node) -> bool:
+    """Whether its rows are at the positions that a shard of rows, not of files, gave them."""
+    if _is_dealt(node):
+        return not any(op.deals_files for op in node.ops())
+    op = node.op
+    maps = op.one_to_one and (not isinstance(op, View) or op.pairs_rows)
+    return maps and all(map(_keeps_positions, node.inputs))
+
+
 def _obstacle(node: Node, cutter: str = "") -> str:
     """`cutter` names a later op that can leave one of these rows half read."""
     op = node.op
@@ -29,6 +38,8 @@ def _obstacle(node: Node, cutter: str = "") -> str:
         return f"{op.title} takes its rows from a shard" if twice else ""
     if not op.resizes:
         return f"{op.title} follows the sharding"
+    if isinstance(op, View) and op.pairs_rows and not _keeps_positions(node):
+        return f"{op.title} pairs rows that were dealt by file, or filtered or rearranged after the sharding"
     if cutter and (op.batches or (op.cuts_rows and isinstance(op, View))):
         return f"{cutter} takes apart what {op.title} has put together"
     return next(filter(None, (_obstacle(child, op.title if op.cuts_rows else cutter) for child in node.inputs)), "")

@@ -11,6 +11,7 @@ import pytest
 from support import firsts, numbers, streamed
 
 import feedline as ds
+from feedline.ops.formats import line_windows
 
 DOCUMENTS = 103
 
@@ -311,8 +312,8 @@ def test_a_missing_repeated_or_foreign_state_is_refused_by_name():
         ([*states[:3], "state"], "Item 3 .* not a feedline state"),
         ([*states[:3], states[3] | {"progress": [[[0, 2**50, ""], 0, None], ""]}], "damaged"),
         ([*states[:3], states[3] | {"progress": None}], "rank 3 does not say which rows were read"),
-        (states[0], "Pass a list with the state of every rank"),
-        (resumed[0], "pass a list with the state of every rank"),
+        (states[0], "list with the state of every rank"),
+        (resumed[0], "list with the state of every rank"),
     ]:
         with loader_at(packed(6, 0)) as iterator:
             with pytest.raises(ValueError, match=words):
@@ -325,6 +326,7 @@ def test_a_missing_repeated_or_foreign_state_is_refused_by_name():
     [
         (lambda rows: rows.take(9), "take at .* follows the sharding"),
         (lambda rows: rows.batch(2).pack(3), "pack at .* takes apart what batch at .* has put together"),
+        (lambda rows: rows.zip(rows.rename("x", "y")), "zip at .* pairs rows that were .* filtered"),
         (lambda rows: rows + numbers(3), "not all sharded alike"),
     ],
 )
@@ -344,3 +346,38 @@ def test_even_shards_take_a_list_if_the_ranks_are_in_step():
     assert sorted(tokens_in(before) + rest_of(build, 3, states)) == list(range(1, 25))
     with pytest.raises(ValueError, match="same number of steps"):
         loader_at(build(3, 0), stopped(build, [3, 2])[1])
+
+
+def test_zipped_rows_keep_their_partners(folder):
+    def build(world, rank, other="iterable"):
+        shard = {"num_shards": world, "shard_id": rank, "shuffle": False}
+        pairs = numbers(DOCUMENTS, **shard).zip(SOURCES[other](folder, **shard).rename("x", "y"))
+        return pairs.filter(lambda x, y: kept(x)).shuffle(4)
+
+    before, states = stopped(build, [3, 9, 0, 6])
+    pairs = before + [row for rank in range(3) for row in loader_at(build(3, rank), states)]
+    assert sorted((x.item(), y.item()) for x, y in pairs) == [(x, x) for x in range(DOCUMENTS) if kept(x)]
+    _, states = stopped(lambda *shard: build(*shard, "lines"), [3, 3])
+    with pytest.raises(ValueError, match=r"inputs of zip at .* are not dealt alike"):
+        loader_at(build(3, 0, "lines"), states)
+
+
+def test_one_state_still_carries_a_plain_stream_from_world_to_world(folder):
+    def build(world, rank):
+        return SOURCES["compressed"](folder, num_shards=world, shard_id=rank, shuffle=False)
+
+    _, (state,) = stopped(build, [4])
+    _, states = stopped(build, [2, 2, 2], state)
+    assert firsts(loader_at(build(2, 1), states[0]))[:2] == firsts(loader_at(build(2, 1), states))[:2] == [11, 13]
+
+
+@pytest.mark.parametrize("source", ["compressed", "compressed by file"])
+def test_a_stream_resumes_from_a_later_window_with_workers_that_filter(source, folder, monkeypatch):
+    def build(world, rank):
+        rows = SOURCES[source](folder, num_shards=world, shard_id=rank).filter(kept, python_multiprocessing=rank == 1)
+        return rows.map(tokens_of).pack(8)
+
+    monkeypatch.setattr(line_windows, "WINDOW", 600)
+    first, states = stopped(build, [12, 9, 7])
+    second, states = stopped(build, [13, 8], states)
+    assert sorted(tokens_in(first + second) + rest_of(build, 4, states)) == ALL_TOKENS

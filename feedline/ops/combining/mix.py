@@ -13,7 +13,7 @@ from feedline.ops.base import View
 from feedline.ops.combining.chain import same_columns
 from feedline.ops.joins import merged
 from feedline.ops.positions import ENDLESS, NOT_YET, Checkpoint, Lap, Size
-from feedline.ops.progress import NONE_READ, Handover, Pending, Progress
+from feedline.ops.progress import NONE_READ, Handover, Pending, Progress, of_input
 from feedline.ops.router import CannotMove, Part, Resume, Route, Router, Unread
 
 _CHUNK = 1024
@@ -148,4 +148,4 @@ class _MixRouter(Router[Mix], of=Mix):
 
     def share_out(self, lap: Lap, ranks: list[Progress], handover: Handover) -> None:
         for index, child in enumerate(self.inputs):
-            child.share_out(lap, [one[index] if isinstance(one, list) else one for one in ranks], handover)
+            child.share_out(lap, of_input(ranks, index), handover)
