@@ -260,7 +260,7 @@ def test_a_log_gets_progress_a_summary_the_profile_and_the_bad_rows(tmp_path, mo
     assert estimates
     assert all(abs(int(share) - int(rows.replace(",", "")) / 60) <= 25 for share, rows in estimates)
     assert re.search(r"Saved a: 6,000 rows in 2 files, .* Bad rows: 1\.\nop .*\n(.*\n)*filter", said)
-    assert "\r" not in said
+    assert "\r" not in said and "training step" not in said and "trainer waited" not in said
     (bad,) = map(json.loads, (listed := tmp_path / "out/.a.bad-rows.jsonl").read_text().splitlines())
     assert bad["origin"].endswith("2.jsonl.gz, line 2501")
     assert str(listed) in caplog.text

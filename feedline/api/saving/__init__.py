@@ -8,6 +8,7 @@
 | `writers` | The second run |
 | `journal` | What is stored so that a save can resume |
 | `provenance` | What the rows depend on, so that it resumes only as the same save |
+| `resuming` | Compares a journal or a receipt with the present save |
 | `orders` | The orders that the user's samplers gave |
 | `lock` | Keeps two saves of one name apart |
 | `receipts` | By which a save knows that it has finished before |

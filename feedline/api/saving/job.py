@@ -7,12 +7,9 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from feedline.actors.assembler import ColumnAssembler
-from feedline.actors.plan.spools import Spool
 from feedline.actors.reader import Reader
-from feedline.actors.scheduler.spool import RestartPoint
-from feedline.actors.state import State
 from feedline.api.pipeline import Pipeline
-from feedline.api.saving import provenance, receipts
+from feedline.api.saving import provenance, receipts, resuming
 from feedline.api.saving.journal import Journal
 from feedline.api.saving.ledger import Ledger, Order
 from feedline.api.saving.lock import locked
@@ -27,7 +24,7 @@ from feedline.ops.formats.encoding import Encode
 from feedline.ops.formats.parts import Parts
 from feedline.ops.positions import ENDLESS
 from feedline.storage.requests import concurrently
-from feedline.storage.staging import Staged, Staging, delete, sizes_in, write_file
+from feedline.storage.staging import Staged, Staging, delete, write_file
 
 log = logging.getLogger("feedline")
 
@@ -68,7 +65,7 @@ class Save:
         usable = [journal for journal in earlier if journal.load()]
         if usable:
             self._carry_on(usable)
-        elif self._resume and not self._target.overwrite and (count := self._finished_before()):
+        elif count := self._finished_before():
             log.warning("save: %s was finished by an earlier run.", self._place)
             self._tidy([one.staging for one in earlier])
             return self._target.paths(count)
@@ -94,6 +91,11 @@ class Save:
 
     # Starting.
 
+    def _finished_before(self) -> int:
+        if not self._resume or self._target.overwrite:
+            return 0
+        return resuming.finished_before(self._dataset, self._target, self._resume == "force")
+
     def _open(self, journal: Journal) -> None:
         self._journal, self._staging, self._parts = journal, journal.staging, Parts(journal.staging.scratch)
         self._ledger = Ledger(**journal.entry.get("ledger", {}))
@@ -113,7 +115,10 @@ class Save:
         for journal in sorted(journals, key=lambda one: -one.entry["ledger"]["rows"]):
             self._open(journal)
             self._reader = self._new_reader()
-            if not (refusal := self._why_not_resume()):
+            refusal = resuming.take_up(
+                journal, self._ledger, self._target, self._pipeline(), self._reader, self._resume == "force"
+            )
+            if not refusal:
                 break
             refusals.append(f"save: the unfinished save in {journal.staging.folder} cannot resume: {refusal}")
         else:
@@ -121,7 +126,7 @@ class Save:
         self._knows_own_variables = True
         if not self._ledger.is_final:
             self._reader.seek(journal.entry["state"])
-        if not self._is_staged:
+        if not self._ledger.is_staged:
             self._target.old_files(self._cut.files or 1, [])
         recorded = journal.entry["provenance"]
         if not recorded["is_thorough"]:
@@ -133,78 +138,7 @@ class Save:
                 *(op.title, names, self._staging.folder),
             )
 
-    def _why_not_resume(self) -> str:
-        entry, is_forced = self._journal.entry, self._resume == "force"
-        whole = f" All its files are whole, in {self._staging.files} or in place." * self._is_staged
-        afresh = f"{whole} To start afresh, delete that folder."
-        now, of_ops, of_rows = self._changes(recorded := entry["provenance"], self._reader)
-        # With all rows encoded the input no longer matters. It may be gone, if the save replaces it.
-        if of_ops and not (is_forced and self._ledger.is_final and recorded["arguments"] == self._target.arguments):
-            return f"{of_ops}.{afresh}"
-        if missing := self._missing_file():
-            return f"{missing} is missing or has another size. To start afresh, delete that folder."
-        if (state := self._state_in_present_mode()) is None:
-            return f"config.set_error_samples_mode has changed.{afresh}"
-        if of_rows and not is_forced:
-            return f'{of_rows}.{afresh} If the rows that it has are still right, pass resume="force".'
-        if of_rows:
-            entry["provenance"] = provenance.renewed(recorded, now)
-            entry["state"] = {key: value for key, value in state.items() if key != "code"}
-        return ""
-
-    def _state_in_present_mode(self) -> State | None:
-        """The journal's state, or None if it does not fit the present error mode.
-
-        To skip or replace bad rows, a plan gets more spools, and a state has a mark for each. That of a last one is
-        known if no row has been bad so far.
-        """
-        entry, plan = self._journal.entry, self._reader.plan
-        state, mode = entry["state"], ErrorSamplesMode(entry["provenance"]["config"]["error_samples_mode"])
-        if mode == plan.settings.error_mode or self._ledger.is_final:
-            return dict(state)
-        earlier = self._pipeline()._plan(error_mode=mode)
-        old, new = ([node.op.name for node in one.nodes] for one in (earlier, plan))
-        if mode != ErrorSamplesMode.RETURN or new not in (old, [*old, Spool.name]):
-            return None
-        mark = list(RestartPoint(state["position"], state["position"], below=state["mark"]))
-        return dict(state, mark=state["mark"] if new == old else mark)
-
-    def _changes(self, recorded: dict[str, Any], reader: Reader) -> tuple[dict[str, Any], str, str]:
-        """The present provenance, a change that rules out resuming, and else one that can be forced."""
-        now = provenance.provenance(reader, self._target.arguments, recorded["is_thorough"])
-        of_ops = provenance.change_of_ops(recorded, now, reader.plan)
-        return now, of_ops, "" if of_ops else provenance.change_of_rows(recorded, now, reader.plan)
-
-    def _finished_before(self) -> int:
-        """The number of this save's files if an earlier run has made them, or 0."""
-        receipt = receipts.read(self._place)
-        if not (receipt and receipts.is_for(receipt, self._target.present(receipt["count"]))):
-            return 0
-        reader = Pipeline(Encode(self._output, Parts(self._place)), [self._dataset])._reader(Reader)
-        _, of_ops, of_rows = self._changes(receipt["provenance"], reader)
-        if change := of_ops or ("" if self._resume == "force" else of_rows or provenance.unknown_rows(reader.plan)):
-            raise RuntimeError(
-                f"save: {self._place} exists already, from another save: {change}. Pass overwrite=True to replace it"
-                + ("." if of_ops else ', or resume="force" to keep it.')
-            )
-        return int(receipt["count"])
-
-    def _missing_file(self) -> str:
-        """The first file or part that the journal counts on, and that is not there."""
-        staged, parts = sizes_in(self._staging.files), {} if self._is_staged else sizes_in(self._staging.scratch)
-        if self._is_staged and any(name not in staged for sizes in self._ledger.written for name in sizes):  # moved
-            placed = sizes_in(self._place.parent)
-            staged = {file.staged: placed.get(file.name) for file in self._target.named(self._ledger.written)} | staged
-        files = (name for sizes in self._ledger.written for name, size in sizes.items() if staged.get(name) != size)
-        needed = () if self._is_staged else (self._parts.place(run[1]).name for run in self._ledger.runs)
-        return next(files, "") or next((name for name in needed if name not in parts), "")
-
     # Working.
-
-    @property
-    def _is_staged(self) -> bool:
-        ledger = self._ledger
-        return ledger.is_final and len(ledger.written) == len(ledger.ends) and not ledger.outdated
 
     def _stage_files(self, report: Report) -> None:
         ledger, journal = self._ledger, self._journal
@@ -223,7 +157,7 @@ class Save:
             report.advance(self._collect_files(wait=True))
         for number in ledger.outdated:
             self._order(ledger.rewriting(number))
-        while not self._is_staged:
+        while not ledger.is_staged:
             report.advance(self._collect_files(wait=True))
         self._close_runs()
 
@@ -270,7 +204,7 @@ class Save:
         for sizes in self._writers.finished(wait) if self._writers else ():
             self._replaced += self._ledger.add_file(sizes)
             count += 1
-        if self._journal.is_due or self._is_staged:
+        if self._journal.is_due or self._ledger.is_staged:
             self._record()
         return count
 
@@ -284,7 +218,7 @@ class Save:
         spent = ledger.drop_written_runs()
         state = journal.entry.get("state") if ledger.is_final else None
         journal.write(state=state or reader.state(), ledger=vars(ledger))
-        if not self._is_staged:  # else they go with their folder
+        if not ledger.is_staged:  # else they go with their folder
             files, self._replaced = [self._staging.files / name for name in self._replaced], []
             concurrently(delete, [*map(self._parts.place, spent), *files])
 
@@ -293,7 +227,7 @@ class Save:
     def _publish(self) -> list[Staged]:
         files, staging, journal = self._target.named(self._ledger.written), self._staging, self._journal
         staging.has_only_copy = True
-        if missing := self._missing_file():
+        if missing := resuming.missing_file(self._ledger, self._target, staging):
             raise OSError(f"save: {missing} has been deleted from {staging.files}, or changed.")
         old = self._target.old_files(len(self._ledger.ends), files if self._resume else [])
         if count := len(journal.bad_rows):

@@ -116,6 +116,11 @@ class Ledger:
         """How many files have all their rows in parts."""
         return bisect.bisect_right(self.ends, self.rows)
 
+    @property
+    def is_staged(self) -> bool:
+        """Whether all files are whole, and only need their names."""
+        return self.is_final and len(self.written) == len(self.ends) and not self.outdated
+
     def _run_at(self, row: int) -> int:
         return max(0, bisect.bisect_right(self.runs, row, key=lambda run: run[0]) - 1)
 

@@ -51,7 +51,9 @@ class Report:
         line += f" {self._kept_rows:,} rows were kept from an earlier run." * bool(self._kept_rows)
         line += f" Bad rows: {bad_rows:,}." * bool(bad_rows)
         if self._profile and (summary := self._profile.summary())["pipelines"]:
-            # The second run only waits for the first, so its ops are shown without a verdict.
             ops = [op for op in summary["ops"] if op["runs_on"] != "consumer"]
-            line += "\n" + table(summary | {"ops": ops, "pipelines": summary["pipelines"][:1]})
+            line += "\n" + table(summary | {"ops": ops, "pipelines": summary["pipelines"][:1]}).partition("\n\n")[0]
+            # A run that its consumer limits was waiting for the other run, so its verdict says nothing.
+            verdicts = (one["verdict"] for one in summary["pipelines"] if one["cause"] not in (None, "consumer"))
+            line += next((f"\n\n{verdict}" for verdict in verdicts), "")
         print(line, file=sys.stderr, flush=True)
