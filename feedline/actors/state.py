@@ -131,7 +131,9 @@ class StateFormat:
         except (TypeError, IndexError, ValueError) as error:
             if isinstance(error, CannotMove):
                 raise
-            raise ValueError("This state is damaged: its marks do not fit the pipeline.") from error
+            raise ValueError(
+                "This state is damaged, or from another error_samples_mode: its marks do not fit the pipeline."
+            ) from error
         return resized
 
     def progress_in(self, state: State) -> Progress:

@@ -236,3 +236,12 @@ def test_a_state_that_is_saved_before_a_streams_end_is_known():
     dataset = build()
     dataset.set_init_step(4)
     assert firsts(resumed(build(), state_after(dataset, 0)[1])) == [12, 21, 3, 12, 21]
+
+
+def test_a_state_is_refused_under_an_error_mode_that_would_misread_it():
+    with numbers(300).create_tuple_iterator(num_epochs=1) as iterator:
+        next(iterator)
+        state = iterator.state_dict()
+    ds.config.set_error_samples_mode(ds.ErrorSamplesMode.SKIP)
+    with pytest.raises(ValueError, match="another error_samples_mode"):
+        numbers(300).create_tuple_iterator(num_epochs=1).load_state_dict(state)

@@ -292,7 +292,7 @@ class SpoolRouter(Router[Spool], of=Spool):
                 f"This state cannot move to another world size: what {title} gives depends on the "
                 "rank's own rows. Pass a list with the state of every rank, or use serve()."
             )
-        at = RestartPoint(*checkpoint)
+        at = RestartPoint._make(checkpoint)  # which refuses the shorter mark of another kind of router
         self.laps[lap] = SpoolLap(lap, [at], at.input, (at.input, at.extra), known=at.output, bad=at.bad)
         self.laps[lap].batches = BatchLineage(at.output)
         if self.upstream is not None and at.below is not None:

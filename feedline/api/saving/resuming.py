@@ -15,6 +15,7 @@ from feedline.api.saving.target import Target
 from feedline.common.settings import ErrorSamplesMode
 from feedline.ops.formats.encoding import Encode
 from feedline.ops.formats.parts import Parts
+from feedline.ops.ordering.reshare import Reshare
 from feedline.storage.staging import Staging, sizes_in
 
 
@@ -51,7 +52,7 @@ def _state_in_present_mode(entry: dict[str, Any], pipeline: Pipeline, plan: Plan
     if mode == plan.settings.error_mode or entry["ledger"]["is_final"]:
         return dict(state)
     earlier = pipeline._plan(error_mode=mode)
-    old, new = ([node.op.name for node in one.nodes] for one in (earlier, plan))
+    old, new = ([node.op.name for node in one.nodes if not isinstance(node.op, Reshare)] for one in (earlier, plan))
     if mode != ErrorSamplesMode.RETURN or new not in (old, [*old, Spool.name]):
         return None
     mark = list(RestartPoint(state["position"], state["position"], below=state["mark"]))
