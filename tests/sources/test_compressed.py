@@ -208,3 +208,12 @@ def test_a_bad_row_is_named_by_its_place_alone(tmp_path, file, form, place):
     with pytest.raises(ds.OpError) as caught:
         rows(ds.JsonLinesDataset(tmp_path, shuffle=False).map(lambda n: 1 // int(n)))
     assert f'failed on column "n" of {tmp_path}/{file}.json.gz, {place}: ' in str(caught.value)
+
+
+def test_the_stream_stays_beside_the_scheduler_unless_workers_are_forced(tmp_path):
+    (tmp_path / "a.txt.gz").write_bytes(gzip.compress(b"a\n"))
+    words = ds.TextFileDataset(tmp_path / "a.txt.gz").map(ds.text.BasicTokenizer())
+    for executor, stage in {"auto": "1 thread in this process", "processes": "1 process"}.items():
+        ds.config.set_executor(executor)
+        assert f"{stage}\n  TextFileDataset" in words.explain()
+        assert "one process per core" in words.explain()

@@ -111,11 +111,11 @@ class _Placer:
     node that has resources of its own shares them only with the maps after it that do no work, such as `project`.
     """
 
-    def __init__(self, root: Node, settings: Settings) -> None:
+    def __init__(self, root: Node, settings: Settings, on_ray: bool) -> None:
         executor = "inline" if settings.debug else settings.executor
         if executor not in EXECUTORS:
             raise ValueError(f"FEEDLINE_EXECUTOR must be one of {EXECUTORS}, got {os.environ['FEEDLINE_EXECUTOR']!r}.")
-        self.settings, self.inline = settings, executor == "inline"
+        self.settings, self.on_ray, self.inline = settings, on_ray, executor == "inline"
         self.forced = not self.inline and (executor != "auto" or not settings.fusion)  # even light ops use workers
         self.uses_workers = self.forced or (not self.inline and not _is_small(root))
         self.stages: dict[int, Stage] = {}
@@ -142,6 +142,8 @@ class _Placer:
             return Stage(False, (parallel and op.workers) or 1)
         near_data = op.runs_in == RunsIn.NEAR_DATA
         remote = op.runs_in == RunsIn.WORKER or (self.uses_workers and (self.forced or not near_data))
+        if stream and op.drops_gil and op.runs_in == RunsIn.ANY and not (self.forced or self.on_ray):
+            return Stage(False, 1)  # its rows would pass through this process anyway
         if stream or unfused:
             return Stage(remote, 1 if stream else op.workers or 1, exclusive=unfused)
         if op.runs_in == RunsIn.WORKER:
@@ -183,7 +185,7 @@ class _Placer:
 
 def place(root: Node, settings: Settings, on_ray: bool) -> dict[int, Stage]:
     """The stage of each node that has one, by id."""
-    placer = _Placer(root, settings)
+    placer = _Placer(root, settings, on_ray)
     placer.upward(root)
     placer.downward(root, None)
     for node in root.walk():

@@ -39,6 +39,8 @@ class LineStream(Stream):
     not depend on the world size, unless `share` deals whole files to the ranks.
     """
 
+    drops_gil = True
+
     def __init__(self, text: Lines, level: Shuffle, share: Share | None) -> None:
         files = text.all_files
         sampled = np.unique(np.linspace(0, len(files) - 1, _SAMPLED_FILES, dtype=int)).tolist()
