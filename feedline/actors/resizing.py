@@ -90,7 +90,7 @@ def _why_untraced(states: list[State], format: StateFormat) -> str:
                 f"the state of {_named(state)} does not say which rows were read. Load it on that rank, take a batch "
                 "and save again. If this epoch has moved with a single state before, finish it first"
             )
-        if state["dealing"]["ops"] != format.dealing["ops"]:
+        if state["dealing"].get("ops") != format.dealing["ops"]:
             return f"the state of {_named(state)} is from a pipeline that is sharded in another way"
     return ""
 

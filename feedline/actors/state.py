@@ -130,6 +130,8 @@ class StateFormat:
             routing.root.restore(Lap(place.epoch), place.checkpoint, Resume(moved))
         except (TypeError, IndexError, ValueError) as error:
             if isinstance(error, CannotMove):
+                if moved and self.dealing:
+                    raise CannotMove(f"{error} Or pass a list with the state of every rank.") from None
                 raise
             raise ValueError(
                 "This state is damaged, or from another error_samples_mode: its marks do not fit the pipeline."

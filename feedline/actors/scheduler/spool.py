@@ -39,9 +39,8 @@ class HeldBlock(NamedTuple):
 
     def picked(self, which: np.ndarray) -> "HeldBlock":
         rows = which if self.rows is None else self.rows[which]
-        return self._replace(
-            count=len(rows), rows=rows, trace=None if self.trace is None else self.trace.take(which, 1)
-        )
+        trace = None if self.trace is None else self.trace.take(which, axis=1)
+        return self._replace(count=len(rows), rows=rows, trace=trace)
 
 
 class RestartPoint(NamedTuple):
@@ -182,6 +181,8 @@ class SpoolRouter(Router[Spool], of=Spool):
             if last and state.unreplaced and (good := state.last_good) is not None:
                 self._hold(state, good, np.zeros(state.unreplaced, np.int64))
             self._add_restart_point(state, position, extra)
+        if state.final or state.error is not None:  # the later tickets will be dropped
+            state.tasks.clear()
 
     def _trace(self, ticket: Ticket, report: Report, made_from: np.ndarray | None) -> np.ndarray | None:
         """That of a block's rows, if it needs one. A measured row that does not go with earlier ones is bad."""
@@ -290,7 +291,7 @@ class SpoolRouter(Router[Spool], of=Spool):
         if resume.moved:
             raise CannotMove(
                 f"This state cannot move to another world size: what {title} gives depends on the "
-                "rank's own rows. Pass a list with the state of every rank, or use serve()."
+                "rank's own rows. Use serve() to share one pipeline among the ranks."
             )
         at = RestartPoint._make(checkpoint)  # which refuses the shorter mark of another kind of router
         self.laps[lap] = SpoolLap(lap, [at], at.input, (at.input, at.extra), known=at.output, bad=at.bad)
