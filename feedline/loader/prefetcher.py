@@ -13,6 +13,7 @@ from feedline.actors.assembler import Row
 from feedline.actors.feed import ReadAheadFeed
 from feedline.actors.scheduler import watch
 from feedline.actors.state import State, at_start_of
+from feedline.common.waiting import wait_for
 from feedline.device.backends import Backend
 from feedline.ops.meter import CONSUMER, Meter, Span
 from feedline.ops.positions import ENDLESS
@@ -171,7 +172,7 @@ class Uploader:
     def wait_for(self, condition: Callable[[], bool]) -> bool:
         """Wait until a condition holds, or until nothing more will come without a call from the trainer."""
         with self._changed:
-            self._changed.wait_for(lambda: condition() or self._stopped or (self._resting and self._must_rest()))
+            wait_for(self._changed, lambda: condition() or self._stopped or (self._resting and self._must_rest()))
             return condition()
 
     def begin_epoch(self) -> None:

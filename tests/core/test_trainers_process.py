@@ -227,3 +227,28 @@ def test_a_small_and_full_dev_shm(tmp_path, executor, warnings):
     done = subprocess.run([*small, sys.executable, tmp_path / "script.py"], capture_output=True, text=True, env=env)
     assert done.stdout == "40.0\n", done.stderr
     assert done.stderr.count("\n") == done.stderr.count("/dev/shm has 0 MiB") == warnings
+
+
+@pytest.mark.parametrize("loop", ["rows", "rows.to_device('cpu', framework='numpy')"])
+def test_an_interrupt_that_another_thread_gets_ends_the_wait(tmp_path, loop):
+    script = f"""
+        import signal, threading, time
+        import feedline as ds
+        from support import numbers
+
+        def stuck(x):
+            time.sleep(0.1)
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            freed.wait()
+            return x
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        ds.config.set_executor("inline")
+        freed, rows = threading.Event(), numbers(1).map(stuck)
+        try:
+            next(iter({loop}))
+        except KeyboardInterrupt:
+            freed.set()
+            print("interrupted")
+    """
+    assert run_script(script, tmp_path, timeout=60).stdout == "interrupted\n"

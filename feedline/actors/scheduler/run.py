@@ -24,6 +24,7 @@ from feedline.actors.scheduler.helper import Helper
 from feedline.actors.scheduler.scheduler import Place, Scheduler
 from feedline.actors.scheduler.tickets import Task, Ticket
 from feedline.common.errors import BadRow, OpError
+from feedline.common.waiting import wait_for
 from feedline.ops.positions import ENDLESS, Lap
 from feedline.ops.progress import Progress
 from feedline.ops.router import Routing
@@ -134,7 +135,7 @@ class Run:
                 self._stall = self._stall or StallTimer(self.plan.settings, time.monotonic())
                 self.wake()
                 try:
-                    if not self._lock.wait_for(lambda: scheduler.ready or calls or self.closed, timeout):
+                    if not wait_for(self._lock, lambda: scheduler.ready or calls or self.closed, timeout):
                         raise TimeoutError
                 except KeyboardInterrupt:
                     self._stall = None
