@@ -345,10 +345,15 @@ def test_the_ending_picks_the_compression(tmp_path, kind, ending, unpack, monkey
     assert Path(later[0]).read_bytes() == Path(files[0]).read_bytes()
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.jsonl.lz4", "jsonl"), ("a.jsonl.gz", "tar"), ("a.tar", "parquet")])
+@pytest.mark.parametrize(("name", "kind"), [("a.jsonl.lz4", "jsonl"), ("a.jsonl.gz", "tar"), ("a.parquet", "tar")])
 def test_a_name_that_would_mislead_is_refused(tmp_path, name, kind):
     with pytest.raises(ValueError, match=f"save: {name} would"):
         numbers(2).save(tmp_path / name, 1, kind)
+
+
+def test_an_ending_that_was_free_for_any_format_gets_a_warning(tmp_path, caplog):
+    assert len(ds.MindDataset(numbers(2).save(tmp_path / "a.jsonl"))) == 2
+    assert 'Pass file_type="jsonl"' in caplog.text
 
 
 def members_of(file):

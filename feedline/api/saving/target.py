@@ -6,10 +6,13 @@ from typing import Any
 
 from feedline.api.saving.ledger import Cut
 from feedline.common.checks import PathLike
+from feedline.common.errors import warn_once
 from feedline.ops.formats.output_base import TYPE_OF_ENDING, split_ending
 from feedline.ops.formats.outputs import OUTPUTS
 from feedline.storage.paths import File, Location, locate
 from feedline.storage.staging import Staged, hidden_beside, require_free
+
+_FIRST_TYPES = ("mindrecord", "parquet", "tfrecord")  # released programs may save these under the endings of others
 
 
 class Target:
@@ -18,7 +21,10 @@ class Target:
     def __init__(self, file_name: PathLike, file_type: str, cut: Cut, overwrite: bool) -> None:
         self.place = place = locate(file_name)
         if (implied := TYPE_OF_ENDING.get(split_ending(place.name)[1].lower(), file_type)) != file_type:
-            raise ValueError(f'save: {place.name} would hold {file_type}. Pass file_type="{implied}".')
+            misleading = f'save: {place.name} would hold {file_type}. Pass file_type="{implied}".'
+            if implied in _FIRST_TYPES or file_type not in _FIRST_TYPES:
+                raise ValueError(misleading)
+            warn_once(misleading)
         self.output, self.cut, self.overwrite = OUTPUTS[file_type].for_name(place.name), cut, overwrite
         self.arguments = dict(zip(("file_type", "num_files", "rows_per_file", "file_size"), (file_type, *cut)))
         self.bad_rows_file = hidden_beside(place, "bad-rows.jsonl")
