@@ -1,6 +1,6 @@
 """Data as it is stored: a slow object store, a set of many shards, and a compressed corpus at two sizes.
 
-python benchmarks/stored_data.py [latency] [shards] [memory]
+python benchmarks/stored_data.py [latency] [shards] [memory] [packing]
 
 The store is the tests' own, in another process of this machine, so it takes its share of the cores.
 """
@@ -11,6 +11,7 @@ import itertools
 import multiprocessing
 import os
 import resource
+import shutil
 import statistics
 import sys
 import tarfile
@@ -19,6 +20,9 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import psutil
+import run
+from jobs import corpus
 from jobs.compressed import packed_documents
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -124,11 +128,29 @@ def memory(options, folder):
         print(f"{rows:,} shuffled documents: first batch after {first:.1f} s, peak {peak} MiB")
 
 
+def packing(options, folder):
+    """The job `corpus` of run.py. The larger corpus has each file ten times."""
+    in_new_process(corpus.write_corpus, folder, options.data)
+    for times in (1, 10):
+        for copy, file in itertools.product(range(times), folder.glob("*.jsonl.gz")):
+            (folder / f"{times}").mkdir(exist_ok=True)
+            os.link(file, folder / f"{times}" / f"{copy}-{file.name}")
+        (job := SPAWN.Process(target=corpus.save_with_feedline, args=(folder, folder / f"{times}"))).start()
+        tree, peak, began = psutil.Process(job.pid), 0, time.perf_counter()
+        while job.is_alive():
+            peak = max(peak, run.over_tree(tree, run.memory))
+            job.join(0.25)
+        assert job.exitcode == 0
+        print(f"{times} times the corpus: {time.perf_counter() - began:.1f} s, peak {peak >> 20} MiB")
+        shutil.rmtree(folder / "out")
+
+
 def main():
-    parts = {part.__name__: part for part in (latency, shards, memory)}
+    parts = {part.__name__: part for part in (latency, shards, memory, packing)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--latency", type=float, default=0.03, help="seconds")
+    parser.add_argument("--data", type=Path, default=corpus.default_data(), help="text files, for packing")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4)
     options = parser.parse_args()
