@@ -195,6 +195,7 @@ class Save:
         if self._writers is None:
             plan = self._reader.plan
             is_heavy = any(stage.remote for stage in plan.stages) or self._ledger.nbytes > _WORTH_WORKERS
+            is_heavy &= not self._output.drops_gil or any(stage.on_ray for stage in plan.stages)
             self._writers = Writers(self._output, self._staging, plan.settings, is_heavy)
         self._writers.add(order)
 

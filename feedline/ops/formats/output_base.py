@@ -67,6 +67,7 @@ class Output:
     """
 
     beside: tuple[str, ...] = ()  # the endings of the files that go with each
+    drops_gil = False  # whether threads write files side by side, so that one machine needs no processes for that
     needs_all_rows = False  # whether no file can be written before the last row is encoded
     rewrites = False  # whether a file must be written again if later rows widen the form, so that all have one schema
 

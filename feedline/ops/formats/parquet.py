@@ -87,6 +87,7 @@ class Parquet(Tables):
 class ParquetOutput(Output):
     """A part holds each column in a form that covers its own rows, and then those forms, as JSON."""
 
+    drops_gil = True
     rewrites = True  # other readers take the first file's schema for all
 
     def encode(self, block: dict[str, Column]) -> Encoded:
