@@ -6,7 +6,6 @@ import lzma
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, BinaryIO
 
-from feedline.native._inflate import MARGIN, Inflater
 from feedline.storage.places import File
 from feedline.storage.reading import open_file, require_unchanged
 
@@ -15,8 +14,8 @@ ENDINGS = {".gz": "GZIP", ".gzip": "GZIP", ".zst": "ZSTD", ".zstd": "ZSTD", ".bz
 _MAGIC = {b"\x1f\x8b\x08": "GZIP", b"\x28\xb5\x2f\xfd": "ZSTD", b"\xfd7zXZ\0": "XZ"} | {
     b"BZh%d1AY&SY" % level: "BZIP2" for level in range(1, 10)
 }
-_ARROWS = {"ZSTD": "zstd", "BZIP2": "bz2"}
-_STEP = 1 << 20  # no decoder reads further ahead
+_ARROWS = {"GZIP": "gzip", "ZLIB": "gzip", "ZSTD": "zstd", "BZIP2": "bz2"}
+_STEP = 1 << 20
 _LARGEST_DICTIONARY = 256 << 20  # that an xz file may ask for. The zstd library allows a window of 128 MiB
 
 
@@ -42,22 +41,6 @@ def _xz_pieces(packed: BinaryIO, size: int) -> Iterator[bytes]:
         raise OSError("Truncated compressed stream")
 
 
-def _inflated_pieces(packed: BinaryIO, size: int) -> Iterator[bytes]:
-    """Gzip or zlib data. Input is read well ahead, so that a small file is verified before any of it is given."""
-    inflater, has_more = Inflater(), True
-    while True:
-        while has_more and inflater.unread < 4 * MARGIN:
-            inflater.feed(data := packed.read(4 * MARGIN))
-            has_more = bool(data)
-        if piece := inflater.read(size):
-            yield piece
-        elif not has_more:
-            return
-
-
-_DECODERS = {"GZIP": _inflated_pieces, "ZLIB": _inflated_pieces, "XZ": _xz_pieces}
-
-
 def unpacked(
     file: File, codec: str, size: int = _STEP, advance: Callable[[int], Any] = lambda count: None
 ) -> Generator[bytes, None, None]:
@@ -78,7 +61,7 @@ def unpacked(
             source = pa.BufferedInputStream(pa.PythonFile(packed, "r"), _STEP) if file.store else packed
             pieces = iter(functools.partial(pa.CompressedInputStream(source, _ARROWS[codec]).read, size), b"")
         else:
-            pieces = _DECODERS[codec](packed, size) if codec else iter(functools.partial(packed.read, size), b"")
+            pieces = _xz_pieces(packed, size) if codec else iter(functools.partial(packed.read, size), b"")
         offset = 0
         try:
             for piece in pieces:
@@ -96,6 +79,6 @@ def unpacked(
             if "memory" in str(error).lower():
                 raise ValueError(f"its {codec} window is above the limit. Compress it with a smaller one.") from None
             cause = f"the file is damaged, or is not {codec} ({error})"
-            raise ValueError(f"at or after offset {max(0, offset - _STEP)}, {cause}.") from None
+            raise ValueError(f"at or after offset {offset}, {cause}.") from None
     if codec and not file.size:
         raise ValueError(f"at offset 0, the {codec} data is cut short.")

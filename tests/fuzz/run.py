@@ -4,7 +4,6 @@ import argparse
 import io
 import shutil
 import subprocess
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -26,15 +25,6 @@ def write_jpegs(corpus):
         (corpus / f"seed{index}").write_bytes(file.getvalue() + rng.bytes(96))
 
 
-def write_streams(corpus):
-    text = Path(__file__).read_bytes()
-    for index in range(12):
-        packer = zlib.compressobj(index % 3 * 4, wbits=[15, 31][index % 2], strategy=[0, zlib.Z_FIXED][index // 6])
-        (corpus / f"seed{index}").write_bytes(
-            packer.compress(text[:500] * (1000 if index == 5 else 2)) + packer.flush()
-        )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=60, help="for each target")
@@ -45,8 +35,6 @@ def main():
         corpus.mkdir(parents=True, exist_ok=True)
         if name == "image":
             write_jpegs(corpus)
-        if name == "inflate":
-            write_streams(corpus)
         if (HERE / "seeds" / name).exists():
             shutil.copytree(HERE / "seeds" / name, corpus, dirs_exist_ok=True)
         sources = [path for path in (NATIVE / name).glob("*.cc") if path.name != "bindings.cc"]
