@@ -22,6 +22,7 @@ def key(plan: Plan) -> str:
 
 def of_plan(plan: Plan) -> Record:
     unit = "batches" if any(node.op.batches for node in plan.nodes) else "rows"
+    unit = next((node.op.unit for node in plan.nodes if node.op.unit), unit)
     return {"unit": unit, "ops": _ops(plan), "stages": _stages(plan)}
 
 

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import time
+from collections.abc import Container
 from typing import NamedTuple
 
 import psutil
@@ -94,14 +95,21 @@ class NodeSampler:
         private = memory.rss - getattr(memory, "shared", 0)
         return Use(pid, process.create_time(), role, name, user, system, iowait, int(switches), private)
 
+    def _hand_up(self, pid: int, parents: dict[int, int], alive: Container[int]) -> None:
+        """An ended process's CPU will show again in that of its nearest living ancestor's children."""
+        ended = self._tracked.pop(pid)
+        while pid in parents and pid not in alive:
+            pid = parents[pid]
+        if (heir := self._tracked.get(pid)) is not None:
+            for kind in (0, 1):
+                heir.counted[kind] += ended.last[kind] + ended.last[4 + kind] + ended.counted[kind]
+
     def sample(self, workers: dict[int, float]) -> NodeSample:
         """`workers` has each worker's CPU seconds in ops since the last call, which an older process starts from."""
         parents = self._parents
         roles = self._roles(workers)
         for pid in self._tracked.keys() - roles.keys():
-            last = self._tracked.pop(pid).last
-            if (parent := self._tracked.get(parents.get(pid, 0))) is not None:
-                parent.counted = [parent.counted[0] + last[0] + last[4], parent.counted[1] + last[1] + last[5]]
+            self._hand_up(pid, parents, roles)
         # While Python code hogs the GIL every read is slow, so the two figures that it moves are read together.
         before, self._node = self._node, self._node_counters()
         seconds, busy, iowait, switches = (new - old for new, old in zip(self._node, before or self._node))

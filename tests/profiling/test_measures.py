@@ -18,6 +18,7 @@ from feedline import vision
 from feedline.actors.scheduler import watch
 from feedline.ops import meter
 from feedline.profiling import recorder
+from feedline.profiling.sampler import NodeSampler
 
 
 def profiled(dataset):
@@ -67,6 +68,18 @@ def test_ops_and_overhead_add_up_to_the_process_tree_with_its_children():
     summary = profile.summary()
     assert summary["overhead"]["cpu_seconds"] >= 0.85
     assert sum(op["cpu_seconds"] for op in [*summary["ops"], summary["overhead"]]) == pytest.approx(total, rel=0.1)
+
+
+def test_a_child_that_ends_with_its_parent_is_not_counted_again():
+    """As workers end with their fork server."""
+    burn = "import time\nwhile time.process_time() < 1: pass\nprint(flush=True); input()"
+    middle = [sys.executable, "-c", f"import subprocess, sys; subprocess.run([sys.executable, '-c', {burn!r}])"]
+    with subprocess.Popen(middle, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        (sampler := NodeSampler(own_tree=True)).sample({})
+        child.communicate(b"\n")
+    (trainer,) = (use for use in sampler.sample({}).processes if use.role == "trainer")
+    assert trainer.user + trainer.system < 0.5
 
 
 @pytest.mark.parametrize("name", PIPELINES)

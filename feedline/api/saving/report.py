@@ -50,7 +50,8 @@ class Report:
         line += f", in {duration(seconds)} at {(rows - self._kept_rows) / seconds:,.0f} rows/s."
         line += f" {self._kept_rows:,} rows were kept from an earlier run." * bool(self._kept_rows)
         line += f" Bad rows: {bad_rows:,}." * bool(bad_rows)
-        if self._profile and (summary := self._profile.summary())["pipelines"]:
+        is_telling = self._shown or seconds > 1.5 * _WORTH_A_PROFILE  # else it has seen little but the last files
+        if self._profile and is_telling and (summary := self._profile.summary())["pipelines"]:
             ops = [op for op in summary["ops"] if op["runs_on"] != "consumer"]
             line += "\n" + table(summary | {"ops": ops, "pipelines": summary["pipelines"][:1]}).partition("\n\n")[0]
             # A run that its consumer limits was waiting for the other run, so its verdict says nothing.

@@ -28,6 +28,7 @@ class Write(Map):
     """Carries out an `Order` for each row, and gives the names and sizes of what it has staged."""
 
     name = "save(write)"
+    unit = "files"
     drops_gil = True
 
     def __init__(self, output: Output, staging: Staging, is_heavy: bool) -> None:
