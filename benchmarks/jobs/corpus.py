@@ -1,11 +1,12 @@
 """Gzipped JSON Lines through GPT-2's tokenizer, a filter and packing to Parquet: a whole job. A row is a document.
 
 Each document gets an end-of-text token, those of under 64 tokens are dropped, and the rest are packed into rows of
-2,048 int32 and written with zstd. Spare room holds -1. The time runs from after the imports, and after Ray has started,
-until the files are whole. Each output must hold exactly the documents that the tokenizer alone gives.
+2,048 int32 and written with zstd, or by `datasets` with its fixed choice, snappy. Spare room holds -1. The time runs
+from after the imports, and after Ray has started, until the files are whole. Each output must hold exactly the
+documents that the tokenizer alone gives.
 
-`--data` is a folder of UTF-8 text files, by default Python's standard library. They are cut into documents of about
-3 kB, and no text comes twice. The variable TOKENIZER names another of `END_TOKENS`.
+`--data` is a folder of UTF-8 text files, by default the source of the installed packages. They are cut into documents
+of about 3 kB, and no text comes twice. The variable TOKENIZER names another of `END_TOKENS`.
 """
 
 import functools
@@ -34,13 +35,13 @@ PARQUET = {"compression": "zstd", "use_dictionary": False, "write_statistics": F
 
 
 def default_data():
-    return Path(sysconfig.get_path("stdlib"))
+    return Path(sysconfig.get_path("purelib"))
 
 
 def documents_in(folder, rng):
     """Runs of whole lines, whose sizes have a long tail."""
     for path in sorted(folder.rglob("*")):
-        if path.suffix in (".txt", ".md", ".rst", ".py") and "site-packages" not in path.relative_to(folder).parts:
+        if path.suffix in (".txt", ".md", ".rst", ".py"):
             text, start = path.read_text("utf-8", "replace"), 0
             while start < len(text):
                 stop = text.find("\n", start + int(rng.lognormvariate(7.5, 1.2))) + 1 or len(text)

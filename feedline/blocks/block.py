@@ -61,6 +61,10 @@ class Block:
         tags = self.tags[which] if isinstance(which, slice) else self.tags.take(which, axis=0)
         return Block({name: columns.take(column, which) for name, column in self.columns.items()}, tags)
 
+    def to_pass_on(self, which: Rows) -> "Block":
+        """As `take`, for one or more rows that may go to another process unread."""
+        return self.take(which)
+
     def keep(self, which: np.ndarray) -> "Block":
         """A block of the rows at ascending indices, which may repeat. The error and the gaps are carried over.
 
@@ -119,6 +123,12 @@ class _Received(Block):
             raise AttributeError(name)
         self.columns = arrow.unpack(*self._packed)[0]
         return self.columns
+
+    def to_pass_on(self, which: Rows) -> Block:
+        batch, rest = self._packed
+        if isinstance(which, slice) and all(column is None for column in rest.values()):
+            return _Received(batch[which], rest, None, ())
+        return self.take(which)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Received, (*self._packed, self.error, self.gaps)

@@ -10,7 +10,7 @@ number of datasets and runs share one. The rest of what a step needs lives elsew
 
 import copy
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -67,6 +67,7 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
 
     name = "op"
     where = ""  # the user's file and line
+    unit = ""  # what a profile calls its rows, if they are neither rows nor batches to the user
     cache: Any = None  # the user's `DatasetCache` for this op's output
     watch: Watch | None = None  # tells a cache of changes to `functions`
     changes = 0  # those that `watch` had seen when the op was resolved
@@ -163,6 +164,10 @@ class Op(Kernel, metaclass=_FrozenAfterInit):
     def resolved(self, inputs: Sequence[list[str]]) -> Self:
         """This op with everything filled in that it left open, given the column names of each input."""
         return self if self.watch is None else self.replace(changes=self.watch.changes)
+
+    def without(self, names: Set[str]) -> Self:
+        """An op that may leave out these columns, since nothing reads them."""
+        return self
 
     def is_outdated(self) -> bool:
         """Whether `resolved` would now give another op, so that the next epoch needs a new plan."""

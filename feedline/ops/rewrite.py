@@ -1,4 +1,4 @@
-"""Rewrites of a pipeline's maps that change no value: caching, merging, fusing, and moving steps to the tail."""
+"""Rewrites of a pipeline's maps that change no value: caching, merging, pruning, fusing, and splitting off the tail."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ def rewritten(root: Node, settings: Settings) -> tuple[Node, Tail]:
     fuses = settings.fusion and not settings.debug
     root = with_caches(root, settings.fusion)
     if settings.fusion:
-        root = root.rebuilt(_regrouped)
+        root = root.rebuilt(_regrouped).rebuilt(_pruned)
     splitter = _TailSplitter(settings, only_offloaded=not fuses)
     root = splitter.split(root, {name: _Column(name) for name in root.columns})
     for op in root.ops():
@@ -64,6 +64,14 @@ def _merged(node: Node) -> Node:
     workers = max(filter(None, (op.workers, earlier.workers)), default=None)
     both = op.replace(steps=earlier.steps + op.steps, workers=workers, offload=op.offload or earlier.offload)
     return node.replace(op=both, inputs=below.inputs)
+
+
+def _pruned(node: Node) -> Node:
+    """Tell the op before a `project` which of its columns that drops."""
+    if not isinstance(node.op, Select) or node.op.others:
+        return node
+    (below,) = node.inputs
+    return node.replace(inputs=(below.replace(op=below.op.without(set(below.columns) - set(node.op.renamed))),))
 
 
 def _leaves_values_alone(op: Op) -> bool:

@@ -12,6 +12,7 @@ from support import digest, firsts, rows
 
 import feedline as ds
 from feedline.actors.assembler import Assembler
+from feedline.actors.executors.processes.channel import copied
 from feedline.actors.job import Combine, Given
 from feedline.blocks import arrow, columns, values
 from feedline.blocks.arrow import cells
@@ -55,6 +56,16 @@ def test_a_column_survives_the_trip_wherever_blocks_end(column, cut):
     back = Block.concat([pickle.loads(pickle.dumps(part, protocol=5)) for part in parts])
     assert seen(back.columns["a"]) == seen(column)
     assert back.tags.tolist() == block.tags.tolist()
+
+
+@given(COLUMNS, st.data())
+def test_some_rows_of_a_received_block_are_passed_on(column, data):
+    start = data.draw(st.integers(0, len(column) - 1))
+    which = slice(start, data.draw(st.integers(start + 1, len(column))))
+    tags = np.arange(3 * len(column), dtype=np.uint64).reshape(-1, 3)
+    part = copied(Block({"a": column}, tags)).to_pass_on(which)
+    for block in (copied(part), part):
+        assert (seen(block.columns["a"]), block.tags.tolist()) == (seen(column[which]), tags[which].tolist())
 
 
 def test_arrow_types():

@@ -31,6 +31,12 @@ def test_by_hand():
     assert [row[0] for row in whole] == [[1, 2, 0, 0], [101, 102, 103, 201]]
 
 
+@pytest.mark.parametrize("names", [["x"], ["position_ids", "x"], ["segment_ids"]])
+def test_any_of_its_columns_can_be_projected(names):
+    packed = sequences([2, 0, 5]).pack(4)
+    assert listed(packed.project(names)) == [[row[name].tolist() for name in names] for row in rows(packed)]
+
+
 def test_columns_side_by_side():
     data = sequences([1, 2]).map(lambda x: (x, x / 2, "dropped"), "x", ["x", "y", "z"])
     (row,) = rows(data.pack(4, ["y", "x"], pad_value={"y": -100}))

@@ -264,7 +264,7 @@ class SpoolRouter(Router[Spool], of=Spool):
             nbytes += block.nbytes * len(picked) // block.count
             if isinstance(block.handle, Block):  # cut now, so that only these rows are sent to a worker
                 pieces.append((len(inputs), None))
-                inputs.append(block.handle.take(rows))
+                inputs.append(block.handle.to_pass_on(rows))
             else:
                 pieces.append((len(inputs), rows))
                 inputs.append(block.handle)

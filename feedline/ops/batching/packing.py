@@ -4,7 +4,7 @@ The router lays the lengths of its input rows end to end, so where each pack beg
 join copies the items, in whichever process reads the packs.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, Self, cast
 
@@ -32,6 +32,7 @@ class Pack(ByLength):
 
     name = "pack"
     joins = resizes = True
+    unused = frozenset[str]()  # the columns of its own that it need not make
 
     def describe(self) -> str:
         return f"pack({self.length})"
@@ -46,6 +47,9 @@ class Pack(ByLength):
         require_columns(self, self.reads, inputs[0])
         require_columns(self, list(self.pad) if isinstance(self.pad, dict) else [], self.reads)
         return require_distinct(self, [*self.reads, "segment_ids", "position_ids"])
+
+    def without(self, names: Set[str]) -> Self:
+        return self.replace(unused=frozenset(names))
 
     @property
     def pads(self) -> dict[str, float]:
@@ -69,6 +73,7 @@ class _Fill:
 
     length: int
     pads: dict[str, float]
+    unused: Set[str]
     counts: np.ndarray
     rows: np.ndarray
     offsets: np.ndarray
@@ -87,8 +92,10 @@ class _Fill:
     def __call__(self, blocks: list[Block]) -> Block:
         (block,), firsts = blocks, np.cumsum(self.counts) - self.counts
         flat = {name: self._items(block.columns[name]) for name in self.pads}
-        flat["segment_ids"] = np.repeat(_counting_up(self.counts) + np.int32(1), self.sizes)
-        flat["position_ids"] = _counting_up(self.sizes)
+        if "segment_ids" not in self.unused:
+            flat["segment_ids"] = np.repeat(_counting_up(self.counts) + np.int32(1), self.sizes)
+        if "position_ids" not in self.unused:
+            flat["position_ids"] = _counting_up(self.sizes)
         made: dict[str, Column]
         if ((totals := np.add.reduceat(self.sizes, firsts)) == self.length).all():
             made = {name: items.reshape(-1, self.length) for name, items in flat.items()}
@@ -211,7 +218,7 @@ class _PackRouter(Router[Pack], of=Pack):
         needed += layout.first_row
         skipped, _ = cast(KnowsLengths, self.inputs[0]).pieces(lap, int(needed[0]), int(needed[-1]) + 1)
         offsets = begins - edges[rows] + skipped[rows - rows.min()]
-        fill = _Fill(self.op.length, self.op.pads, np.bincount(packs), numbers, offsets, ends - begins)
+        fill = _Fill(self.op.length, self.op.pads, self.op.unused, np.bincount(packs), numbers, offsets, ends - begins)
         return Route([Part(self.inputs[0], lap, needed)], fill)
 
     def unread(self, lap: Lap, position: int) -> list[Unread]:
