@@ -8,6 +8,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -21,7 +22,7 @@ import feedline as ds
 from feedline import vision
 from feedline.api.saving import journal, writers
 from feedline.common import progress
-from feedline.ops.formats import line_windows, parquet
+from feedline.ops.formats import line_windows, parquet, parts
 from feedline.storage import staging
 
 READERS = {"mindrecord": ds.MindDataset, "parquet": ds.ParquetDataset, "tfrecord": ds.TFRecordDataset}
@@ -114,6 +115,29 @@ def test_a_worker_that_dies_changes_nothing(tmp_path):
     files = numbers(600).map(dies_once, python_multiprocessing=True).save(tmp_path / "a", 2, "tfrecord")
     assert marker.exists()
     assert ids(ds.TFRecordDataset(files, shuffle=False), "x") == list(range(600))
+
+
+def test_a_failed_save_lets_the_parts_under_way_arrive_before_it_tidies(tmp_path, monkeypatch):
+    write, begun, ended, is_writing = parts.Parts.write, [], [], threading.Event()
+
+    def slow_write(self, arrays):
+        begun.append(1)
+        if len(begun) > 1:
+            is_writing.set()
+            time.sleep(0.1)
+        ended.append(1)
+        return write(self, arrays)
+
+    def fail(*arguments):
+        assert is_writing.wait(60)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(parts.Parts, "write", slow_write)
+    monkeypatch.setattr("feedline.api.saving.ledger.Ledger.add", fail)
+    ds.config.set_executor("inline")
+    with pytest.raises(KeyboardInterrupt):
+        numbers(1000).save(tmp_path / "a", file_type="parquet")
+    assert len(ended) == len(begun) > 1 and not names_in(tmp_path)
 
 
 @every_format

@@ -29,7 +29,7 @@ class Write(Map):
 
     name = "save(write)"
     unit = "files"
-    drops_gil = True
+    drops_gil = holds_resources = True
 
     def __init__(self, output: Output, staging: Staging, is_heavy: bool) -> None:
         self.output, self.files, self.parts = output, staging.files, Parts(staging.scratch)

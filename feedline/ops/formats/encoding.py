@@ -23,6 +23,7 @@ class Encode(Map):
     name = "save"
     cost = 5e-5
     fallible = False  # a row that cannot be stored is never skipped
+    holds_resources = True  # no part may still be on its way when a failed save removes their folder
 
     def __init__(self, output: Output, parts: Parts) -> None:
         self.output, self.parts = output, parts
