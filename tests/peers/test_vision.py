@@ -9,6 +9,7 @@ import pytest
 from support import picture
 
 VIDEO = {"DecodeVideo", "VideoDecoder", "read_video", "read_video_timestamps"}
+ONLY_OURS = {"MultiView", "RandomGaussianBlur", "RandomScale", "WithTargets"}
 CORNERS = "[[0, 0], [47, 0], [47, 39], [0, 39]], [[3, 2], [40, 5], [44, 36], [1, 30]]"
 
 # Expressions, by the greatest difference in levels that their results may show.
@@ -133,7 +134,8 @@ def both(mindspore_python, tmp_path_factory):
 
 def test_names_arguments_and_defaults(both):
     (ours, _), (theirs, _) = both
-    assert ours == {name: outline for name, outline in theirs.items() if name not in VIDEO}
+    assert ours.keys() - theirs.keys() == ONLY_OURS
+    assert [name for name in theirs.keys() - VIDEO if ours.get(name) != theirs[name]] == []
 
 
 @pytest.mark.parametrize(("expression", "levels"), [(case, levels) for levels in CASES for case in CASES[levels]])
