@@ -98,7 +98,7 @@ class NodeSampler:
     def _hand_up(self, pid: int, parents: dict[int, int], alive: Container[int]) -> None:
         """An ended process's CPU will show again in that of its nearest living ancestor's children."""
         ended = self._tracked.pop(pid)
-        while pid in parents and pid not in alive:
+        while pid and pid in parents and pid not in alive:  # on macOS, process 0 is its own parent
             pid = parents[pid]
         if (heir := self._tracked.get(pid)) is not None:
             for kind in (0, 1):
