@@ -74,12 +74,17 @@ class Nodes:
             workers, node.workers = node.workers, dict.fromkeys(node.workers, 0.0)
         return workers
 
-    def sample(self, last: bool = False) -> None:
-        """Sample this node and ask the others. Only the last sample waits for their answers. One thread at a time."""
+    def sample_here(self) -> None:
+        """Sample this node. One thread at a time, here and in `sample`."""
         here = self._nodes[HERE]
         sample = self._sampler.sample(self._workers(here))
         with self._lock:
             here.add(sample, {})
+
+    def sample(self, last: bool = False) -> None:
+        """Sample this node and ask the others. Only the last sample waits for their answers."""
+        self.sample_here()
+        with self._lock:
             others = {name: node for name, node in self._nodes.items() if name != HERE}
         deadline = time.monotonic() + _LAST_WORD
         for _ in range(1 + last):

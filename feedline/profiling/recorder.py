@@ -62,6 +62,7 @@ class Recorder(Tallies):
 
     def stop(self) -> None:
         if self in watch.observers:  # a forked child has the object, but not its thread
+            self.releasing_workers()  # no run will tell of that from now on
             watch.observers.remove(self)
             self._stopping.set()
             self._thread.join()
@@ -93,6 +94,12 @@ class Recorder(Tallies):
             self._nodes.sample(last)
             with self.lock:
                 self._timeline.add({"time": self._sampled - self.began, **self._nodes.totals(), "counts": counts})
+
+    def releasing_workers(self) -> None:
+        """What a process uses after its last sample shows as its parent's, and a short epoch's workers have none."""
+        with self._sampling:
+            if not self._stopping.is_set():
+                self._nodes.sample_here()
 
     def task_done(self, run: watch.Observed, stage: int, replicas: int, report: Report) -> None:
         if report.host:

@@ -82,6 +82,22 @@ def test_a_child_that_ends_with_its_parent_is_not_counted_again():
     assert trainer.user + trainer.system < 0.5
 
 
+@pytest.mark.parametrize("epochs", [1, 3])
+def test_workers_that_end_between_two_samples_keep_their_cpu(epochs):
+    use("processes", workers=1)
+    ds.config.set_monitor_sampling_interval(600_000)
+    work = burner(0.01, "work")
+    dataset = numbers(20).map(lambda x: (work(x), os.getpid())[1], python_multiprocessing=True)
+    with ds.profile() as profile:
+        loader = dataset.create_tuple_iterator(num_epochs=epochs, output_numpy=True)
+        pids = {int(pid) for _ in range(epochs) for (pid,) in loader}
+        while any(map(psutil.pid_exists, pids)):
+            time.sleep(0.01)
+    workers = [one for one in profile.summary()["nodes"][0]["processes"] if one["role"] == "worker"]
+    assert {one["pid"] for one in workers} == pids and len(pids) == epochs
+    assert all(one["user"] + one["system"] >= 0.17 for one in workers)
+
+
 @pytest.mark.parametrize("name", PIPELINES)
 def test_every_kind_of_op_is_profiled_and_gives_the_same_batches(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)

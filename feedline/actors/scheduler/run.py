@@ -169,6 +169,7 @@ class Run:
         """
         stale = [stage for stage in self.plan.stages if stage.remote and stage.user_code and not stage.builds]
         fresh = {stage: self._make_executor(stage) for stage in stale}
+        self._announce_release(stale)
         with self._lock:
             for stage, executor in fresh.items():
                 if self.closed:
@@ -254,6 +255,11 @@ class Run:
     def _observers(self) -> list[watch.Observer]:
         return list(watch.observers) if self._observed else []
 
+    def _announce_release(self, stages: Iterable[Stage]) -> None:
+        if any(stage.remote for stage in stages):
+            for observer in self._observers():
+                observer.releasing_workers()
+
     def _task_done(self, task: Task) -> None:
         for observer in self._observers():
             replicas = self._scheduler.dispatcher.executors[task.stage].replicas
@@ -316,6 +322,7 @@ class Run:
         return f". No worker is ready for {stage.title}.{starting}"
 
     def _shut_down(self) -> None:
+        self._announce_release(self.plan.stages)
         with self._lock:
             self.closed = self._scheduler.routing.closed = True
             self._lock.notify_all()

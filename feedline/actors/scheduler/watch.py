@@ -46,13 +46,19 @@ class Observed(Protocol):
 
 
 class Observer:
-    """Sees every run that feeds a loader while it is in `observers`. The first three calls come on the run's thread."""
+    """Sees every run that feeds a loader while it is in `observers`.
+
+    Calls with a snapshot or a report come on the run's thread.
+    """
 
     def ticked(self, run: Observed, snapshot: Snapshot) -> None:
         """A few times a second, and once before the first ticket."""
 
     def task_done(self, run: Observed, stage: int, replicas: int, report: Report) -> None:
         """A task of the stage with this index has finished. The report holds its spans."""
+
+    def releasing_workers(self) -> None:
+        """A run is about to let worker processes go, at its end or an epoch's. The run's lock is not held."""
 
     def closed(self, run: Observed, snapshot: Snapshot) -> None:
         """The run has ended."""
