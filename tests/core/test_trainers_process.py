@@ -78,7 +78,9 @@ def test_the_process_is_left_as_it_was_and_survives_an_interrupt(tmp_path, execu
         assert all(ipaddress.ip_address(ip.removeprefix("::ffff:")).is_loopback for ip in ends), ends
         print(bool(ends), raylets)
     """
-    done = run(script, tmp_path, executor, env={**os.environ, "HOME": str(tmp_path)})
+    # What an earlier test's Ray has set in this process would hide the same change in the script.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "PYTHONBREAKPOINT"))}
+    done = run(script, tmp_path, executor, env=env | {"HOME": str(tmp_path)})
     network = "True ['token']" if executor == "ray" else "False []"
     assert (done.stdout, done.stderr) == (f"[7, 7] [1]\n{network}\n", "")
     assert not (tmp_path / ".ray").exists()

@@ -100,8 +100,9 @@ def process_left_as_it_is() -> Iterator[None]:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             yield
     finally:
-        for name in [name for name in os.environ if name.startswith("RAY_") and name not in environment]:
-            del os.environ[name]
+        for name in os.environ.keys() - environment.keys():
+            if name.startswith("RAY_") or name == "PYTHONBREAKPOINT":  # Ray points `breakpoint()` at its debugger
+                del os.environ[name]
         os.environ.update({name: value for name, value in environment.items() if os.environ.get(name) != value})
         sys.excepthook = hook
         if on_term is not None and signal.getsignal(signal.SIGTERM) is not on_term:
