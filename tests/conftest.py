@@ -6,6 +6,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 import feedline as ds
+from feedline.actors.scheduler import watch
 from feedline.actors.scheduler.reports import FALLBACK
 from feedline.common import settings
 from feedline.common.errors import warn_once
@@ -36,6 +37,13 @@ def blocks_stay_whole(request):
     log.removeHandler(records)
     if "falls_back" not in request.keywords:
         assert not [record.getMessage() for record in records.buffer]
+
+
+@pytest.fixture(autouse=True)
+def no_run_outlives_its_test():
+    """A loader that is left open works until it is collected, and would show in a later test's profile."""
+    yield
+    watch.close_runs()
 
 
 @pytest.fixture(params=["inline", "processes", "ray"])
